@@ -1,0 +1,1 @@
+"""Dask clusters on a laptop or on SLURM, and batch submission."""

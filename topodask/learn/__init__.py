@@ -1,0 +1,1 @@
+"""Features, classifiers and scores: arrays in, arrays out."""

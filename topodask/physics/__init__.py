@@ -1,0 +1,1 @@
+"""The physics, on NumPy arrays: cosmology, manifolds, covariances, sampling, rotation, likelihood."""

@@ -1,0 +1,1 @@
+"""Studies: their files, their stages, training as Dask tasks, and the report."""
