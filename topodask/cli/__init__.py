@@ -1,0 +1,30 @@
+"""The `topodask` command. Each module here parses, calls and prints."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from ..errors import TopodaskError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (TopodaskError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="topodask")
+def main() -> None:
+    """Simulate, store and classify CMB skies of flat cosmic topologies."""
+
+
+for _module in pkgutil.iter_modules(__path__):
+    for _command in importlib.import_module(f"{__name__}.{_module.name}").COMMANDS:
+        main.add_command(_command)
