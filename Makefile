@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+# `make install NETWORKS=gpu` in a new environment takes TensorFlow's CUDA build.
+NETWORKS ?= networks
+OUT ?= runs/quick
+
+INSTALLED := $(VENV)/.installed
+# Tests run side by side, so each keeps to one thread.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
+
+.PHONY: install run test test-slow lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "topodask needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --constraint constraints.txt --editable '.[$(NETWORKS),dev,docs]'
+	touch $@
+
+run: $(INSTALLED)
+	$(VENV)/bin/topodask run quick --out "$(OUT)"
+
+test: $(INSTALLED)
+	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(PYTEST) --numprocesses 2 -m slow
+
+lint: $(INSTALLED)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache

@@ -1,0 +1,74 @@
+"""A cluster of worker processes on this machine, with every port on loopback."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from distributed import LocalCluster, Nanny
+from distributed.core import Status
+
+from .settings import LOOPBACK
+
+
+@contextmanager
+def _spawning(variables: list[str]) -> Iterator[None]:
+    """Keep a spawned process from running the user's script, and our environment from keeping `variables`."""
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    # multiprocessing imports the parent's main module in the child, unless its name is this one.
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+class _ScriptSafeNanny(Nanny):
+    """A nanny for scripts that have no `if __name__ == "__main__"` guard."""
+
+    _starting = 0
+    _context = ExitStack()
+
+    async def instantiate(self) -> Status:
+        # Nannies start side by side: the first one in opens the context, and the last one out closes it.
+        shared = _ScriptSafeNanny
+        if not shared._starting:
+            shared._context.enter_context(_spawning(list(self.pre_spawn_env)))
+        shared._starting += 1
+        try:
+            return await super().instantiate()
+        finally:
+            shared._starting -= 1
+            if not shared._starting:
+                shared._context.close()
+
+
+@contextmanager
+def any_free_port() -> Iterator[None]:
+    """Let the dashboard move to a free port without a warning: its address is printed anyway."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        yield
+
+
+def local_cluster(*, workers: int, memory: int, dashboard_port: int, **options: Any) -> LocalCluster:
+    """Start `workers` processes of `memory` bytes each. `options` go to `LocalCluster`."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=memory,
+        host=LOOPBACK,
+        dashboard_address=f"{LOOPBACK}:{dashboard_port}",
+        worker_class=_ScriptSafeNanny,
+        silence_logs=logging.ERROR,
+        **options,
+    )
