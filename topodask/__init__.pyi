@@ -4,8 +4,8 @@ from .errors import TopodaskError as TopodaskError
 from .physics.cosmology import Cosmology as Cosmology
 from .physics.manifolds import Manifold as Manifold
 from .physics.manifolds import manifold as manifold
+from .skies.arrays import as_skies as as_skies
 from .skies.rotate import rotate as rotate
-from .skies.schema import as_skies as as_skies
 from .skies.simulate import simulate as simulate
 from .skies.store import open_dataset as open_dataset
 from .skies.store import save as save

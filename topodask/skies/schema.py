@@ -1,0 +1,252 @@
+"""What a dataset of skies is: how to build one, check one, and read what it says about itself.
+
+`alm(sample, [field,] lm)` is complex64 in µK, in healpy's order. The coordinates are in memory. Along `sample`
+are `label`, `manifold`, `parent` and `provenance`, and after a rotation `copy`, `psi`, `theta` and `phi`.
+
+`provenance` is a record in JSON. Skies of one class share one text, so it costs a pointer a sky, and being a
+coordinate it follows its skies through `xarray.concat` and any subsetting, which attributes would not.
+"""
+
+import functools
+import importlib.metadata
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import InputError, whole_number
+from ..physics import harmonics
+from .keys import factorize, key_of, scramble
+
+if TYPE_CHECKING:
+    from ..physics.cosmology import Cosmology
+
+FORMAT_VERSION = 1
+ANGLES = ("psi", "theta", "phi")
+REQUIRED = ("label", "manifold", "parent", "provenance")
+
+# A layer of a graph whose name starts with one of these makes exactly the skies that the provenance describes.
+SIMULATE_TASK, ROTATE_TASK, OBSERVE_TASK, READ_TASK = SOURCE_TASKS = (
+    "draw-skies",
+    "rotate-skies",
+    "observe-skies",
+    "read-shard",
+)
+
+_BLOCK_BYTES = 32 * 2**20
+_LIBRARIES = ("topodask", "numpy", "scipy", "numba", "camb", "dask", "xarray")
+
+Record = dict[str, Any]
+
+
+def block_size(lmax: int, fields: str = "T") -> int:
+    """The skies in a chunk and in a shard: a power of two from 64 to 1,024, of at most 32 MiB where possible."""
+    fitting = _BLOCK_BYTES // (8 * len(fields) * harmonics.alm_size(lmax))
+    return int(np.clip(2 ** max(fitting.bit_length() - 1, 0), 64, 1024))
+
+
+def class_name(name: object) -> str:
+    """Return `name` if it can name a class, or refuse it."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise InputError(f"a class's name must be printable text, not {name!r}")
+    return str(name)
+
+
+def class_key(label: str, recipe: Mapping[str, Any]) -> int:
+    """The 64-bit hash of a class, from which its parents follow. Key its random numbers on it too."""
+    return key_of([label, recipe])
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in _LIBRARIES}
+
+
+def new_record(recipe: Mapping[str, Any]) -> str:
+    """The provenance of skies that are made here and now by `recipe`."""
+    return _as_text({**recipe, "format_version": FORMAT_VERSION, "versions": _versions()})
+
+
+def recipe_of(record: str) -> Record:
+    """The part of a provenance record that determines the skies."""
+    return {
+        key: value for key, value in json.loads(record).items() if key not in ("format_version", "versions")
+    }
+
+
+def _as_text(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, sort_keys=True)
+
+
+def along_sample(values: NDArray[Any]) -> xr.Variable:
+    """A coordinate that keeps `values` as they are. Without `fastpath`, xarray copies a shared text per sky."""
+    return xr.Variable("sample", values, fastpath=True)
+
+
+def build(alm: Any, coordinates: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+    """A dataset from a NumPy or Dask array (sample, [field,] lm) and its coordinates along `sample`."""
+    ell, m = harmonics.healpy_lm(harmonics.lmax_of(alm.shape[-1]))
+    coords: dict[str, Any] = {name: along_sample(values) for name, values in coordinates.items()}
+    coords |= {"ell": ("lm", ell), "m": ("lm", m)}
+    if alm.ndim == 3:
+        coords["field"] = ["T", "E"]
+    dims = ("sample", "field", "lm") if alm.ndim == 3 else ("sample", "lm")
+    return xr.Dataset({"alm": (dims, alm, {"units": "uK"})}, coords, {"format_version": FORMAT_VERSION})
+
+
+def class_dataset(alm: Any, label: str, recipe: Mapping[str, Any], manifold: ArrayLike = 0) -> xr.Dataset:
+    """One simulated class, whose skies number 0, 1, … are the rows of `alm`.
+
+    `recipe` holds everything that determines them, for JSON: "cosmology", "manifolds" (a list), "lmax",
+    "fields", "method", "seed" and any setting of the method, but not their count. `manifold` is each sky's
+    place in "manifolds".
+    """
+    count = len(alm)
+    numbers = np.arange(count, dtype=np.uint64) + np.uint64(class_key(label, recipe))
+    coordinates = {
+        "label": np.repeat(np.array([class_name(label)], object), count),
+        "manifold": np.full(count, manifold, np.int32),
+        "parent": scramble(numbers).view(np.int64),
+        "provenance": np.repeat(np.array([new_record(recipe)], object), count),
+    }
+    return build(alm, coordinates)
+
+
+def join(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
+    """Datasets of one ℓmax and the same fields, one after the other."""
+    return xr.concat(
+        datasets, "sample", data_vars="minimal", coords="minimal", compat="override", join="exact"
+    )
+
+
+def validate(skies: object) -> xr.Dataset:
+    """Return `skies` in the standard form, with `sample` first, or say why it is no dataset of skies."""
+    if isinstance(skies, xr.DataArray):
+        skies = skies.to_dataset(name="alm")
+    if not isinstance(skies, xr.Dataset) or "alm" not in skies:
+        raise InputError(
+            f"skies must be a dataset with the variable 'alm', not this {type(skies).__name__};"
+            " make one with simulate, open_dataset, read_sky or as_skies"
+        )
+    if missing := [name for name in (*REQUIRED, "ell", "m") if name not in skies.coords]:
+        raise InputError(f"skies lack the coordinates {', '.join(missing)}; as_skies(alm) adds them")
+    if "sample" not in skies.dims:
+        scalars = {name: skies[name].values.reshape(1) for name in skies.coords if not skies[name].dims}
+        scalars.pop("field", None)
+        skies = skies.drop_vars(scalars).expand_dims("sample")
+        skies = skies.assign_coords({name: along_sample(values) for name, values in scalars.items()})
+    if set(skies.alm.dims) - {"field"} != {"sample", "lm"}:
+        raise InputError(
+            f"alm must have the dimensions (sample, lm) or (sample, field, lm), not {skies.alm.dims}"
+        )
+    if skies.sizes["sample"] == 0:
+        raise InputError("skies: the dataset is empty; it must hold at least one sky")
+    if skies.alm.dtype.kind != "c":
+        raise InputError(f"alm must be complex, not {skies.alm.dtype}")
+    _check_layout(skies)
+    # Assigning one value, as in assign_coords(label="mine"), means that value for every sky.
+    for name in REQUIRED:
+        if not skies[name].dims:
+            values = np.repeat(skies[name].values.reshape(1), skies.sizes["sample"])
+            skies = skies.assign_coords({name: along_sample(values)})
+    alm = skies.alm.variable.transpose("sample", ..., "lm")
+    return skies.assign(alm=alm.astype(np.complex64, copy=False))
+
+
+def _check_layout(skies: xr.Dataset) -> None:
+    ell, m = harmonics.healpy_lm(lmax_of(skies))
+    if not (np.array_equal(skies["ell"], ell) and np.array_equal(skies["m"], m)):
+        raise InputError("alm must hold every (ell, m) from 0 to its lmax, in healpy's order")
+    fields = skies["field"].values.tolist() if "field" in skies.coords else "T"
+    if fields != (["T", "E"] if "field" in skies.alm.dims else "T"):
+        raise InputError(f"field must be ['T', 'E'], or 'T' alone as sel(field='T') gives it, not {fields!r}")
+
+
+def lmax_of(skies: xr.Dataset) -> int:
+    """The largest ℓ that the skies hold."""
+    return harmonics.lmax_of(skies.sizes["lm"])
+
+
+def fields_of(skies: xr.Dataset) -> str:
+    """Which fields the skies hold: "T" or "TE"."""
+    return "TE" if "field" in skies.alm.dims else "T"
+
+
+def classes_of(skies: xr.Dataset) -> tuple[list[str], NDArray[np.int64]]:
+    """The names of the classes in order of appearance, and each sky's place among them."""
+    return factorize(skies["label"].values.reshape(-1))
+
+
+def is_rotated(skies: xr.Dataset) -> bool:
+    """Whether the skies carry the angles of a rotation."""
+    return all(name in skies.coords for name in ANGLES)
+
+
+def angles_of(skies: xr.Dataset) -> NDArray[np.float64]:
+    """(psi, theta, phi) of each sky, as (sample, 3): zeros for skies that were never rotated."""
+    if not is_rotated(skies):
+        return np.zeros((skies.sizes["sample"], 3))
+    return np.stack([skies[name].values for name in ANGLES], axis=-1)
+
+
+def lazy_alm(skies: xr.Dataset) -> da.Array:
+    """The coefficients as a Dask array that is chunked along `sample` alone."""
+    alm = skies.alm.data
+    if isinstance(alm, da.Array):
+        return alm.rechunk(dict.fromkeys(range(1, alm.ndim), -1))
+    return da.from_array(alm, chunks=(block_size(lmax_of(skies), fields_of(skies)), *alm.shape[1:]))
+
+
+def truncate(skies: xr.Dataset, lmax: int) -> xr.Dataset:
+    """The same skies up to a smaller ℓmax."""
+    lmax = whole_number("lmax", lmax, harmonics.LMIN, lmax_of(skies))
+    return skies if lmax == lmax_of(skies) else skies.isel(lm=np.flatnonzero(skies["ell"].values <= lmax))
+
+
+def provenance(skies: xr.Dataset) -> dict[str, list[Record]]:
+    """How each class was made. A class has several records if it was joined from several sources."""
+    labels, classes = classes_of(skies)
+    texts, records = factorize(skies["provenance"].values.reshape(-1))
+    found: dict[str, list[Record]] = {label: [] for label in labels}
+    for pair in factorize(classes * len(texts) + records)[0]:
+        found[labels[pair // len(texts)]].append(json.loads(texts[pair % len(texts)]))
+    return found
+
+
+def amend_provenance(skies: xr.Dataset, change: Callable[[Record], Record]) -> NDArray[np.object_]:
+    """Each sky's provenance with the entries that `change(record)` gives."""
+    texts, codes = factorize(skies["provenance"].values)
+    records = [json.loads(text) for text in texts]
+    return np.array([_as_text(record | change(record)) for record in records], object)[codes]
+
+
+def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
+    values = [record.get(entry) for records in provenance(skies).values() for record in records]
+    return list({_as_text(value): value for value in values}.values())
+
+
+def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
+    """The cosmology that the skies were simulated in: None for a user's own, and refused if there are several."""
+    from ..physics.cosmology import Cosmology
+
+    found = [value for value in _distinct(skies, "cosmology") if value is not None]
+    if len(found) > 1:
+        raise InputError("these skies were simulated in several cosmologies; choose one with cosmology=")
+    return Cosmology.from_dict(found[0]) if found else None
+
+
+def is_ideal(skies: xr.Dataset) -> bool:
+    """Whether every sky is full, unsmoothed and free of noise, as the exact likelihood assumes."""
+    return _distinct(skies, "instrument") == [None]
+
+
+def instrument_of(skies: xr.Dataset) -> Record | None:
+    """The instrument that the skies were seen through, as JSON holds it; None for ideal skies."""
+    found = _distinct(skies, "instrument")
+    if len(found) > 1:
+        raise InputError("these skies were seen through different instruments; take one instrument at a time")
+    return found[0]
