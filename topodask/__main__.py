@@ -1,4 +1,4 @@
-"""`python -m topodask`, for job scripts that must name their interpreter."""
+"""`python -m topodask`, for job scripts, where the command may not be on the PATH."""
 
 from .cli import main
 

@@ -1,39 +1,119 @@
-"""`connect`: a Dask client for a cluster that it starts."""
+"""`connect`: a Dask client for a cluster that it starts or finds running."""
 
+import functools
+import logging
+import os
+import sys
+import uuid
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client
-from distributed.system import MEMORY_LIMIT
+from dask.utils import key_split
+from distributed import Client, KilledWorker
 
+from ..errors import whole_number
+from . import service
+from .folder import ClusterFolder
 from .local import any_free_port, local_cluster
-from .settings import DASHBOARD_PORT, METADATA_KEY, capacity, dask_settings
+from .profile import Profile, load_profile
+from .settings import TOPIC, ClusterError, capacity, dask_settings
+from .targets import Running, find_target
 
 
 class Connection(Client):
     """A Dask client that, when it closes, also stops whatever was started for it."""
 
-    def __init__(self, address: Any, owned: ExitStack) -> None:
-        self._owned = owned
-        super().__init__(address)
+    def __init__(self, address: Any, owned: ExitStack, folder: ClusterFolder | None = None) -> None:
+        self._owned, self._folder = ExitStack(), folder
+        self._contact = folder and folder.published()
+        super().__init__(address, security=folder and folder.security())
+        self._owned = owned.pop_all()
+        if folder:
+            self.subscribe_topic(TOPIC, lambda event: _say(event[1]))
+
+    @property
+    def dashboard_link(self) -> str:
+        """The dashboard's address on the scheduler's own machine."""
+        return service.dashboard_link(self._contact) if self._contact else super().dashboard_link
 
     def close(self, *args: Any, **options: Any) -> None:
+        """Close the client, and stop its cluster if `connect` started that."""
         with self._owned:
             super().close(*args, **options)
 
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        lost = self.status != "running" or getattr(error, "reason", None) == "scheduler-connection-lost"
+        super().__exit__(kind, error, traceback)
+        log = f" Logs: {self._folder.path}" if self._folder else ""
+        if isinstance(error, KilledWorker):
+            raise ClusterError(
+                f"{error.allowed_failures + 1} workers died while running {key_split(error.task)}, most "
+                f"likely for lack of memory: give each more in the profile, and run again to resume.{log}"
+            ) from error
+        if lost and isinstance(error, Exception):
+            raise ClusterError(f"the scheduler stopped or was lost; run again to resume.{log}") from error
 
-def connect(cluster: None = None) -> Connection:
-    """Start a local cluster and return its client, on which everything runs until it closes."""
-    workers = max(1, min(CPU_COUNT, MEMORY_LIMIT // 3_000_000_000))
-    threads, memory = CPU_COUNT // workers, MEMORY_LIMIT // workers
+
+def connect(
+    cluster: str | os.PathLike[str] | None = None,
+    *,
+    priority: int = 0,
+    out: str | os.PathLike[str] | None = None,
+) -> Connection:
+    """Return a Dask client, on which everything runs until it closes.
+
+    `cluster` is a profile (a YAML file, or "local", "slurm" or "slurm-gpu"), from which a cluster is
+    started and later stopped. Or it is a running scheduler: the name given to `topodask cluster start`, an
+    address, or a scheduler's JSON file. By default it is a local cluster.
+
+    On a shared scheduler, the tasks of a client with a higher `priority` go first. `out` is the folder of
+    the study that will run, by which `topodask status` and `topodask cancel` find the SLURM jobs.
+    """
+    priority = whole_number("priority", priority, -(10**6), 10**6)
+    target = find_target(cluster)
     with ExitStack() as owned:
-        owned.enter_context(dask.config.set(dask_settings(threads)))
-        with any_free_port():
-            local = owned.enter_context(
-                local_cluster(workers=workers, memory=memory, dashboard_port=DASHBOARD_PORT)
-            )
-        client = Connection(local, owned.pop_all())
-    client.set_metadata(METADATA_KEY, capacity(workers=workers, threads=threads, memory=memory, gpu=False))
+        if isinstance(target, Running):
+            client = _attach(target, owned)
+        elif (profile := load_profile(target)).cpu is None:
+            client = _start_local(profile, owned)
+        else:
+            client = _start_slurm(target, out, owned)
+    if priority:
+        for verb in ("get", "compute", "persist", "submit", "map"):
+            setattr(client, verb, functools.partial(getattr(client, verb), priority=priority))
     return client
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _attach(target: Running, owned: ExitStack) -> Connection:
+    try:
+        return Connection(target.address, owned, target.folder)
+    except (OSError, TypeError, RuntimeError) as error:
+        # Dask raises the last two for a tls:// address when it has no certificate.
+        needs = " and this user has its certificate" if target.address.startswith("tls") else ""
+        log = f". Log: {target.folder.log}" if target.folder else ""
+        raise ClusterError(
+            f"cannot connect to {target.address}: check that a scheduler runs there{needs}{log}"
+        ) from error
+
+
+def _start_local(profile: Profile, owned: ExitStack) -> Connection:
+    owned.enter_context(dask.config.set(dask_settings(profile, profile.local.threads)))
+    with any_free_port():
+        cluster = owned.enter_context(local_cluster(profile, silence_logs=logging.ERROR))
+    cluster.scheduler.set_metadata([TOPIC], capacity(profile))
+    return Connection(cluster, owned)
+
+
+def _start_slurm(profile: Path, out: str | os.PathLike[str] | None, owned: ExitStack) -> Connection:
+    folder = ClusterFolder.of_study(out) if out else ClusterFolder.named(f"session-{uuid.uuid4().hex[:8]}")
+    owned.callback(service.end, service.start(profile, folder, lasting=False), folder)
+    contact = folder.published()
+    assert contact
+    _say(f"{service.tunnel_line(contact)}\nLogs:      {folder.path}")
+    return _attach(Running(contact["address"], folder), owned)

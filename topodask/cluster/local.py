@@ -1,6 +1,5 @@
 """A cluster of worker processes on this machine, with every port on loopback."""
 
-import logging
 import os
 import sys
 import warnings
@@ -12,6 +11,7 @@ from typing import Any
 from distributed import LocalCluster, Nanny
 from distributed.core import Status
 
+from .profile import Profile
 from .settings import LOOPBACK
 
 
@@ -60,15 +60,14 @@ def any_free_port() -> Iterator[None]:
         yield
 
 
-def local_cluster(*, workers: int, memory: int, dashboard_port: int, **options: Any) -> LocalCluster:
-    """Start `workers` processes of `memory` bytes each. `options` go to `LocalCluster`."""
+def local_cluster(profile: Profile, **options: Any) -> LocalCluster:
+    """Start the profile's local workers. `options` go to `LocalCluster`."""
     return LocalCluster(
-        n_workers=workers,
+        n_workers=profile.local.workers,
         threads_per_worker=1,
-        memory_limit=memory,
+        memory_limit=profile.local.memory,
         host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:{dashboard_port}",
+        dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
         worker_class=_ScriptSafeNanny,
-        silence_logs=logging.ERROR,
         **options,
     )

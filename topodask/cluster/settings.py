@@ -1,10 +1,14 @@
-"""What every topodask cluster tells Dask and the numerical libraries."""
+"""What every topodask cluster tells Dask, the numerical libraries and its clients."""
 
+from dataclasses import asdict
 from typing import Any
 
+from ..errors import TopodaskError
+from .profile import Profile
+
 LOOPBACK = "127.0.0.1"
-DASHBOARD_PORT = 8787
-METADATA_KEY = "topodask"
+# The scheduler's metadata key for `capacity`, and its event topic for messages to users.
+TOPIC = "topodask"
 
 # OpenMP's variable also governs CAMB, XGBoost and scikit-learn. The libraries read these when they load.
 _THREAD_VARIABLES = (
@@ -19,17 +23,30 @@ _THREAD_VARIABLES = (
 )
 
 
-def dask_settings(threads: int) -> dict[str, Any]:
-    """Dask's configuration for workers that run one task at a time, on `threads` threads."""
+class ClusterError(TopodaskError):
+    """A cluster that cannot start, be reached or get workers."""
+
+
+def dask_settings(profile: Profile, threads: int) -> dict[str, Any]:
+    """Dask's configuration, as dotted keys, for workers that run one task at a time on `threads` threads."""
     return {
         **{f"distributed.nanny.pre-spawn-environ.{name}": threads for name in _THREAD_VARIABLES},
         # A worker paused for memory that it cannot spill never resumes. Restarting it fails clearly instead.
         "distributed.worker.memory.pause": False,
         # Training and compiling hold the interpreter for seconds, which is no fault.
         "distributed.admin.tick.limit": "1h",
+        **profile.dask,
     }
 
 
-def capacity(*, workers: int, threads: int, memory: int, gpu: bool) -> dict[str, Any]:
-    """What a cluster can grow to, for `client.get_metadata("topodask")`. `memory` is bytes a worker."""
-    return {"workers": workers, "threads": threads, "memory": memory, "gpu": gpu}
+def capacity(profile: Profile) -> dict[str, Any]:
+    """What the cluster can grow to: `workers`, the `threads` and `memory` (bytes) of one, and `gpu`."""
+    if profile.cpu is None:
+        return {**asdict(profile.local), "gpu": False}
+    cpu = profile.cpu
+    return {
+        "workers": cpu.maximum_jobs * cpu.processes,
+        "threads": cpu.threads,
+        "memory": cpu.memory // cpu.processes,
+        "gpu": profile.gpu is not None,
+    }

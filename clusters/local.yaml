@@ -1,0 +1,8 @@
+# Worker processes on this machine, with every port on loopback.
+# With nothing set: one worker a core, as long as each can have 3 GB.
+local:
+  # workers: 4
+  # threads: 1        # of each worker, for BLAS, Numba, CAMB, XGBoost and TensorFlow alike
+  # memory: 8GB       # of each worker
+
+dashboard_port: 8787

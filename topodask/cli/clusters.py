@@ -1,0 +1,100 @@
+"""`cluster`, `submit` and `cancel`."""
+
+from pathlib import Path
+
+import click
+
+from ..errors import InputError
+
+
+@click.group()
+def cluster() -> None:
+    """Keep a cluster running, for notebooks and studies to share."""
+
+
+@cluster.command()
+@click.argument("profile", default="local")
+@click.option("--name", default="default", help="What `--cluster` and `td.connect` call it.")
+def start(profile: str, name: str) -> None:
+    """Start a cluster from a PROFILE: a YAML file, or local, slurm or slurm-gpu. It outlives this shell."""
+    from ..cluster import service
+    from ..cluster.folder import ClusterFolder
+    from ..cluster.profile import SHIPPED, load_profile, profile_path
+
+    if name.casefold() in SHIPPED:
+        raise InputError(f"--name: {name} is a profile's name; choose one other than {', '.join(SHIPPED)}")
+    load_profile(profile)
+    folder = ClusterFolder.named(name)
+    service.start(profile_path(profile), folder, lasting=True)
+    click.echo("\n".join(service.describe(folder)))
+
+
+@cluster.command()
+@click.option("--name", help="One cluster.  [default: all that are running]")
+def status(name: str | None) -> None:
+    """Show addresses, the dashboard and its SSH tunnel, workers and queued jobs."""
+    from ..cluster import service
+    from ..cluster.folder import ClusterFolder
+
+    folders = [ClusterFolder.named(name)] if name else ClusterFolder.running()
+    click.echo(
+        "\n\n".join("\n".join(service.describe(folder)) for folder in folders) or "No cluster is running."
+    )
+
+
+@cluster.command()
+@click.option("--name", default="default", help="The cluster's name.")
+def stop(name: str) -> None:
+    """Stop a cluster, cancel its jobs and remove its keys."""
+    from ..cluster import service
+    from ..cluster.folder import ClusterFolder
+
+    folder = ClusterFolder.named(name)
+    was_running = folder.is_held()
+    service.stop(folder)
+    click.echo(f"Stopped cluster {name}." if was_running else f"Cluster {name} was not running.")
+
+
+@click.command()
+@click.argument("study")
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The study's folder.")
+@click.option("--cluster", default="slurm", help="A cluster profile or a running scheduler.")
+@click.option("--priority", default=0, help="On a shared scheduler, a higher one goes first.")
+@click.option("--begin", metavar="TIME", help="Start no sooner than this, such as 22:00 or now+2hours.")
+@click.option("--after", metavar="JOB", multiple=True, help="Start once this job has succeeded.")
+@click.option("--dry-run", is_flag=True, help="Print the job script and submit nothing.")
+def submit(
+    study: str,
+    out: Path,
+    cluster: str,
+    priority: int,
+    begin: str | None,
+    after: tuple[str, ...],
+    dry_run: bool,
+) -> None:
+    """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number."""
+    from ..cluster import submit as batch
+    from ..study.folder import StudyFolder
+    from ..study.load import load_study
+    from ..study.plan import require_compatible
+
+    require_compatible(load_study(study), StudyFolder(out))
+    script = batch.batch_script(study, out, cluster, begin=begin, after=after, priority=priority)
+    if dry_run:
+        click.echo(script, nl=False)
+        return
+    job, log = batch.submit(script, out, cluster, after=after)
+    click.echo(f"Submitted job {job}. Log: {log}", err=True)
+    click.echo(job)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def cancel(folder: Path) -> None:
+    """Cancel every SLURM job of the study in FOLDER. What is finished stays."""
+    from ..cluster import submit as batch
+
+    click.echo(f"Cancelled {batch.cancel(folder)} job(s).")
+
+
+COMMANDS = [cluster, submit, cancel]

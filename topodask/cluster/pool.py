@@ -1,0 +1,258 @@
+"""A pool of SLURM jobs that follows the scheduler's work.
+
+dask-jobqueue's `adapt` keeps one pool a scheduler, counts GPU tasks as work for it, and learns of a job
+only from its workers. This reads SLURM's queue too, so it tells a job that waits from one that died, and
+knows each job's walltime.
+"""
+
+import asyncio
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+
+from dask.utils import format_time, key_split
+from distributed import Scheduler
+from distributed.protocol import pickle
+from distributed.scheduler import TaskState, WorkerState
+
+from . import slurm
+from .folder import ClusterFolder, last_line
+from .profile import JobOptions
+from .scripts import log_path, worker_script
+from .settings import TOPIC, ClusterError
+
+logger = logging.getLogger("distributed.topodask")
+
+_ATTEMPTS = 3  # jobs in a row that may fail to bring a worker
+_SUBMISSIONS = 20  # in one step, so that a large pool is still watched while it fills
+_PAUSE = 60  # seconds without submissions after that, while other jobs do work
+_FIRST_NOTICE, _NOTICE_EVERY = 10, 300  # seconds of waiting in the queue
+
+
+@dataclass
+class _Job:
+    id: str
+    # When it last had workers, or else last waited in the queue.
+    heard: float
+    running: bool = False
+    connected: bool = False
+    reason: str = "None"
+    limit: float = math.inf
+    end: float = math.inf
+    workers: list[WorkerState] = field(default_factory=list)
+    retiring: asyncio.Task[None] | None = None
+
+    def is_within(self, notice_periods: float) -> bool:
+        return self.end - monotonic() < notice_periods * slurm.notice_period(self.limit)
+
+
+class Pool:
+    """The jobs of one kind, "cpu" or "gpu". Call `step` about once a second on the scheduler's event loop."""
+
+    def __init__(self, kind: str, options: JobOptions, scheduler: Scheduler, folder: ClusterFolder) -> None:
+        self.kind, self.options, self.scheduler, self.folder = kind, options, scheduler, folder
+        self.script = worker_script(options, folder, kind, scheduler.address)
+        self.jobs: dict[str, _Job] = {}
+        self.minimum = options.minimum_jobs
+        self.failures = 0
+        self.interruptions: Counter[object] = Counter()
+        self.next_poll = self.next_submission = self.last_needed = self.waiting_since = monotonic()
+        self.next_notice = monotonic() + _FIRST_NOTICE
+
+    async def step(self) -> None:
+        """Bring the jobs one step nearer to what the work needs."""
+        self._find_workers()
+        if self.jobs and monotonic() >= self.next_poll:
+            await self._poll()
+        for job in list(self.jobs.values()):
+            await self._watch(job)
+
+        target = self._target()
+        # A job near its walltime no longer counts, so that its successor is there to take over its data.
+        counted = [job for job in self.jobs.values() if not job.is_within(2) and not job.retiring]
+        if len(counted) <= target:
+            self.last_needed = monotonic()
+            await self._grow(target - len(counted))
+        elif monotonic() - self.last_needed > self.options.idle_timeout:
+            await self._shrink(counted, len(counted) - target)
+        self._report_waiting()
+
+    def _is_ours(self, task: TaskState) -> bool:
+        return ("GPU" in (task.resource_restrictions or ())) == (self.kind == "gpu")
+
+    def _waiting(self) -> list[TaskState]:
+        """The pool's tasks that are ready and have no worker. Dask queues none that asks for a resource."""
+        queued = self.scheduler.queued if self.kind == "cpu" else ()
+        return [*queued, *filter(self._is_ours, self.scheduler.unrunnable)]
+
+    def _target(self) -> int:
+        workers = self.scheduler.workers.values()
+        tasks = len(self._waiting()) + sum(
+            self._is_ours(task) for worker in workers for task in worker.processing
+        )
+        # Results that a client still holds need a home, and a CPU job is the cheaper one.
+        holding = self.kind == "cpu" and any(worker.has_what for worker in workers)
+        wanted = max(math.ceil(tasks / self.options.processes), holding, self.minimum)
+        return min(wanted, self.options.maximum_jobs)
+
+    def _find_workers(self) -> None:
+        for each in self.jobs.values():
+            each.workers = []
+        for worker in self.scheduler.workers.values():
+            kind, _, rest = str(worker.name).partition("-")
+            if kind == self.kind and (job := self.jobs.get(rest.partition("-")[0])):
+                if not job.connected:
+                    self.failures, self.minimum, self.next_poll = 0, self.options.minimum_jobs, 0
+                job.workers.append(worker)
+                job.connected, job.heard = True, monotonic()
+
+    async def _poll(self) -> None:
+        self.next_poll = monotonic() + self.options.poll_interval
+        try:
+            rows = {row.id: row for row in await asyncio.to_thread(self.folder.jobs, self.kind)}
+        except ClusterError as error:  # a busy controller says nothing about the jobs
+            logger.warning("Cannot read SLURM's queue: %s", error)
+            return
+        for job in list(self.jobs.values()):
+            row = rows.get(job.id)
+            if row is None or row.state == "COMPLETING":
+                await self._lose(job, "ended before a worker connected")
+                continue
+            if not job.running:
+                job.heard = monotonic()
+            job.running, job.reason = row.state == "RUNNING", row.reason
+            if job.running:
+                job.limit, job.end = row.limit, monotonic() + row.left
+        # A submission that timed out may have been queued all the same.
+        await self._cancel(
+            id for id, row in rows.items() if id not in self.jobs and row.state != "COMPLETING"
+        )
+
+    async def _watch(self, job: _Job) -> None:
+        if job.running and monotonic() - job.heard > self.options.death_timeout:
+            await self._lose(job, f"ran for {self.options.death_timeout:g} s and no worker connected")
+        elif job.is_within(1 / 3):
+            self._count_interruptions(job, self._long_tasks(job))
+            await self._drop(job, expected=True)
+        elif job.is_within(1) and job.workers and not job.retiring:
+            job.retiring = asyncio.create_task(self._retire(job))
+
+    async def _grow(self, count: int) -> None:
+        for _ in range(min(count, _SUBMISSIONS)):
+            if monotonic() < self.next_submission:
+                return
+            try:
+                id = await asyncio.to_thread(slurm.submit, self.script)
+            except ClusterError as error:
+                self.next_submission = monotonic() + self.options.poll_interval
+                if self.jobs:  # most likely the site's limit on queued jobs
+                    logger.warning("SLURM refused one more %s job: %s", self.kind, error)
+                else:
+                    await self._note_failure(f"SLURM refused the job: {error}", self.folder.log)
+                return
+            logger.info("Submitted %s job %s", self.kind, id)
+            self.jobs[id] = _Job(id, heard=monotonic())
+
+    async def _shrink(self, jobs: list[_Job], surplus: int) -> None:
+        idle = [job for job in jobs if not any(self._is_ours(t) for w in job.workers for t in w.processing)]
+        for job in sorted(idle, key=lambda job: (job.connected, -int(job.id)))[:surplus]:
+            job.retiring = asyncio.create_task(self._retire(job))
+
+    async def _retire(self, job: _Job) -> None:
+        """Move a job's results to other workers and end it. With no other worker, it stays for now."""
+        addresses = [worker.address for worker in job.workers]
+        running = self._long_tasks(job)
+        await self.scheduler.retire_workers(addresses, close_workers=True)
+        if any(address in self.scheduler.workers for address in addresses):
+            await asyncio.sleep(2)
+            job.retiring = None
+        else:
+            self._count_interruptions(job, running)
+            await self._drop(job, expected=True)
+
+    async def _drop(self, job: _Job, *, expected: bool) -> None:
+        if self.jobs.pop(job.id, None):
+            logger.info("Releasing %s job %s", self.kind, job.id)
+            for worker in job.workers:
+                await self.scheduler.remove_worker(
+                    worker.address, stimulus_id=f"job-{job.id}", expected=expected
+                )
+            await self._cancel([job.id])
+
+    async def _cancel(self, ids: Iterable[str]) -> None:
+        try:
+            await asyncio.to_thread(slurm.cancel, list(ids))
+        except ClusterError as error:  # the next poll tries again
+            logger.warning("Cannot cancel: %s", error)
+
+    async def _lose(self, job: _Job, what: str) -> None:
+        failed = job.id in self.jobs and not job.connected and not job.retiring
+        await self._drop(job, expected=False)
+        if failed:
+            log = log_path(self.options.log_directory or self.folder.path, self.kind, job.id)
+            cause = f"job {job.id} {what} to {self.scheduler.address} ({last_line(log)})"
+            await self._note_failure(f"{cause}; check the profile's `interface` and `prologue`", log)
+
+    async def _note_failure(self, cause: str, log: Path) -> None:
+        logger.warning("A %s job failed: %s", self.kind, cause)
+        self.failures += 1
+        if self.failures < _ATTEMPTS:
+            return
+        if any(job.workers for job in self.jobs.values()):
+            self.next_submission = monotonic() + _PAUSE
+            return
+        # The work that waits is failed and the cluster stays up: new work tries again.
+        message = f"no {self.kind.upper()} worker could be started: {cause}. Log: {log}"
+        self.failures = self.minimum = 0
+        for job in list(self.jobs.values()):
+            await self._drop(job, expected=True)
+        if waiting := self._waiting():
+            self._fail(waiting, message)
+        else:
+            self._tell(message)
+
+    def _long_tasks(self, job: _Job) -> list[TaskState]:
+        """The tasks that have had so much of this job's walltime that the next may not finish them."""
+        running = [pair for worker in job.workers for pair in worker.executing.items()]
+        return [task for task, seconds in running if self._is_ours(task) and seconds > job.limit / 4]
+
+    def _count_interruptions(self, job: _Job, tasks: list[TaskState]) -> None:
+        for task in tasks:
+            self.interruptions[task.key] += 1
+            cause = f"{key_split(task.key)} outlasted the walltime of {self.kind} job {job.id}"
+            if self.interruptions[task.key] <= self.options.maximum_restarts:
+                self._tell(f"{cause} and starts again, from its checkpoint if it keeps one.")
+            else:
+                del self.interruptions[task.key]
+                self._fail([task], f"{cause}; raise the profile's `walltime`. Log: {self.folder.log}")
+
+    def _fail(self, tasks: list[TaskState], message: str) -> None:
+        """Make clients that wait for these tasks raise, as Dask's own `no-workers-timeout` does."""
+        logger.error(message)
+        error, stimulus = pickle.dumps(ClusterError(message)), f"pool-failed-{monotonic()}"
+        for task in tasks:
+            if task.state in ("queued", "no-worker", "processing"):
+                where = {"worker": task.processing_on.address} if task.processing_on else {}
+                then = self.scheduler.transition(
+                    task.key, "erred", stimulus, exception=error, cause=task.key, **where
+                )
+                self.scheduler.transitions(then, stimulus)
+
+    def _report_waiting(self) -> None:
+        if not self.jobs or any(job.running or job.connected for job in self.jobs.values()):
+            self.waiting_since, self.next_notice = monotonic(), monotonic() + _FIRST_NOTICE
+        elif monotonic() >= self.next_notice:
+            self.next_notice = monotonic() + _NOTICE_EVERY
+            reasons = ", ".join(sorted({job.reason for job in self.jobs.values()}))
+            waited = format_time(round(monotonic() - self.waiting_since))
+            self._tell(
+                f"Waiting in SLURM's queue for {waited}: {len(self.jobs)} {self.kind} job(s) ({reasons})."
+            )
+
+    def _tell(self, message: str) -> None:
+        logger.info(message)
+        self.scheduler.log_event(TOPIC, message)

@@ -1,0 +1,101 @@
+"""A study's driver as a batch job: queue it, show it, cancel it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import InputError, whole_number
+from . import service, slurm
+from .folder import POOLS, ClusterFolder
+from .profile import load_profile
+from .settings import ClusterError
+from .targets import Running, find_target
+
+
+def batch_script(
+    study: str,
+    out: Path,
+    cluster: str,
+    *,
+    begin: str | None = None,
+    after: Sequence[str] = (),
+    priority: int = 0,
+) -> str:
+    """The job script that runs `study` in `out`, no sooner than `begin` and once the jobs `after` pass."""
+    from .scripts import driver_script
+
+    target = find_target(cluster)
+    profile = load_profile("slurm" if isinstance(target, Running) else target)
+    directives = []
+    if begin is not None:
+        if not re.fullmatch(r"[\w:+/. -]+", begin):
+            raise InputError(
+                f"--begin must be a SLURM time, such as 22:00, now+2hours or 2030-01-31, not {begin!r}"
+            )
+        directives.append(f"--begin='{begin}'")
+    if after:
+        jobs = ":".join(str(whole_number("--after", job, 1)) for job in after)
+        directives += [f"--dependency=afterok:{jobs}", "--kill-on-invalid-dep=yes"]
+
+    def absolute(name: str) -> str:
+        return str(Path(name).absolute()) if Path(name).is_file() else name
+
+    arguments = ["run", absolute(study), "--out", str(out.absolute())]
+    arguments += ["--cluster", absolute(cluster) if isinstance(target, Running) else str(target)]
+    arguments += [f"--priority={priority}"] if priority else []
+    return driver_script(profile.driver, ClusterFolder.of_study(out), _logs(out), arguments, directives)
+
+
+def submit(script: str, out: Path, cluster: str, *, after: Sequence[str] = ()) -> tuple[str, Path]:
+    """Queue a `batch_script`. Return the job's number and its log."""
+    from .scripts import log_path, worker_script
+
+    folder = ClusterFolder.of_study(out)
+    # A mistake in the workers' options should show now, not when the driver starts.
+    if isinstance(target := find_target(cluster), Path):
+        for kind, options in load_profile(target).pools.items():
+            slurm.check(worker_script(options, folder, kind, "the scheduler"))
+    slurm.check(script)
+    queued = [job.id for job in folder.jobs("driver") if job.state != "COMPLETING"]
+    if queued and not set(queued) & set(after):
+        raise ClusterError(
+            f"job {queued[-1]} is queued for {out} already: follow it with --after {queued[-1]}, "
+            "or end it with `topodask cancel`"
+        )
+    _logs(out).mkdir(parents=True, exist_ok=True)
+    job = slurm.submit(script)
+    return job, log_path(_logs(out), "driver", job)
+
+
+def queue_lines(out: Path) -> list[str]:
+    """What SLURM holds for the study in `out`, and its dashboard. Empty if it never had a job."""
+    folder, logs = ClusterFolder.of_study(out), sorted(_logs(out).glob("driver-*.log"), key=_age)
+    if not slurm.is_installed() or not (_logs(out).is_dir() or folder.has_jobs.exists()):
+        return []
+    try:
+        lines = service.job_lines(folder, "driver", *POOLS) or ["Queue:     no job"]
+    except ClusterError as error:
+        lines = [f"Queue:     unknown ({error})"]
+    if contact := folder.contact():
+        lines += [f"Dashboard: {service.dashboard_link(contact)}", service.tunnel_line(contact)]
+    return lines + [f"Log:       {log}" for log in logs[-1:]]
+
+
+def cancel(out: Path) -> int:
+    """End the driver's job, the scheduler and the workers' jobs of the study in `out`. Return how many jobs."""
+    folder = ClusterFolder.of_study(out)
+    if not out.is_dir() and not folder.path.is_dir():
+        raise InputError(f"there is no folder {out}")
+    count = len(folder.jobs("driver", *POOLS))
+    service.cancel_jobs(folder, "driver")  # first, or it would ask for new workers
+    service.stop(folder)
+    service.cancel_jobs(folder, *POOLS)
+    return count
+
+
+def _logs(out: Path) -> Path:
+    return out.absolute() / "logs"
+
+
+def _age(log: Path) -> float:
+    return log.stat().st_mtime
