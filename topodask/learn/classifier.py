@@ -1,0 +1,97 @@
+"""What every kind of model is once trained: a design, and plain arrays."""
+
+import abc
+import dataclasses
+import threading
+import uuid
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..physics.harmonics import alm_size
+
+Arrays = dict[str, NDArray[Any]]
+
+_building = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """All that is fixed before training. A sky is complex (field, lm) in healpy's order, to `lmax`."""
+
+    n_classes: int
+    lmax: int
+    fields: str
+    seed: int
+    settings: dict[str, Any]
+
+    @property
+    def sky_shape(self) -> tuple[int, int]:
+        return len(self.fields), alm_size(self.lmax)
+
+    @property
+    def library_seed(self) -> int:
+        """The seed in the 31 bits that every library accepts."""
+        return int(np.random.SeedSequence(self.seed).generate_state(1)[0] >> 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Importance:
+    """Shares of a model's attention that sum to 1.
+
+    `coefficients` is (field, Re or Im, lm) in healpy's order, or None if the model reads no single a_ℓm.
+    """
+
+    coefficients: NDArray[np.float64] | None
+    other: dict[str, float]
+
+
+class Classifier(abc.ABC):
+    """A trained model. Its design and arrays are saved and sent to workers, never the library's object."""
+
+    _estimator: Any = None
+
+    def __init__(self, design: Design, arrays: Arrays) -> None:
+        self.design, self.arrays = design, arrays
+        self._token = uuid.uuid4().hex
+
+    @abc.abstractmethod
+    def build(self) -> Any:
+        """The library's own object, made from the arrays."""
+
+    @abc.abstractmethod
+    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+        """(n, class) for skies (n, field, lm)."""
+
+    @abc.abstractmethod
+    def importance(self) -> Importance: ...
+
+    @property
+    def estimator(self) -> Any:
+        with _building:
+            if self._estimator is None:
+                self._estimator = self.build()
+        return self._estimator
+
+    # The rest is what dask-ml and Dask ask of an estimator that goes into a graph.
+
+    @property
+    def classes_(self) -> NDArray[np.int64]:
+        return np.arange(self.design.n_classes)
+
+    def predict_proba(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+        """(n, class) for flattened skies (n, field × lm)."""
+        if not len(rows):
+            return np.empty((0, self.design.n_classes))
+        return np.asarray(self.probabilities(rows.reshape(-1, *self.design.sky_shape)), np.float64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"design": self.design, "arrays": self.arrays, "_token": self._token}
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    def __sizeof__(self) -> int:
+        # Past 1 MB Dask makes an argument a task of its own, so a worker receives and builds it once.
+        return 2**20 + sum(array.nbytes for array in self.arrays.values())

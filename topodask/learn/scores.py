@@ -1,0 +1,127 @@
+"""How well probabilities match the truth: accuracy, confusion, ROC and calibration."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import InputError
+
+_Z_95 = 1.959963984540054
+_CALIBRATION_BINS = 10
+# Curves are kept at these false-alarm rates, which suit a linear or a logarithmic axis.
+_FALSE_ALARMS = np.unique(
+    np.concatenate([np.arange(101) / 100, np.outer([1e-4, 1e-3], range(1, 10)).ravel()])
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """Scores on some skies. Intervals are 95% and count parents, so rotated copies do not narrow them."""
+
+    classes: tuple[str, ...]
+    rows: int
+    parents: int
+    accuracy: float
+    interval: tuple[float, float]
+    log_loss: float
+    confusion: NDArray[np.int64]  # counts; a row is a true class, a column a predicted one
+    per_class: dict[str, dict[str, Any]]  # accuracy, interval, rows, parents
+    roc: dict[str, dict[str, Any]]  # each class against the rest: false_alarm, detection, auc
+    calibration: dict[str, list[float]]  # by bin of the top probability: confidence, accuracy, rows
+    leaky: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scores as plain JSON."""
+        lists = {"classes": list(self.classes), "interval": list(self.interval)}
+        return dataclasses.asdict(self) | lists | {"confusion": self.confusion.tolist()}
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "Scores":
+        tuples = {"classes": tuple(plain["classes"]), "interval": tuple(plain["interval"])}
+        return cls(**plain | tuples | {"confusion": np.array(plain["confusion"])})
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        warning = "; LEAKY: split by row" * self.leaky
+        size = f"{self.rows:,} skies of {self.parents:,} parents"
+        return f"{self.accuracy:.1%} ({low:.1%} to {high:.1%}; {size}{warning})"
+
+    def __repr__(self) -> str:
+        return f"<Scores {self}>"
+
+
+def _accuracy(correct: NDArray[np.bool_], parents: NDArray[Any]) -> dict[str, Any]:
+    """Wilson's interval, as if all copies of a parent were right or wrong together."""
+    copies = np.unique(parents, return_counts=True)[1]
+    trials = float(copies.sum() ** 2 / np.sum(copies**2))  # the number of parents, if all have as many copies
+    accuracy, pull = float(correct.mean()), _Z_95**2 / trials
+    half = math.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4)
+    low, high = ((accuracy + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
+    interval = [min(max(low, 0.0), accuracy), max(min(high, 1.0), accuracy)]
+    return {"accuracy": accuracy, "interval": interval, "rows": len(correct), "parents": len(copies)}
+
+
+def _roc(is_class: NDArray[np.bool_], probability: NDArray[Any]) -> dict[str, Any]:
+    from sklearn.metrics import auc, roc_curve
+
+    false_alarm, detection, _ = roc_curve(is_class, probability)
+    return {
+        "false_alarm": _FALSE_ALARMS.tolist(),
+        "detection": np.interp(_FALSE_ALARMS, false_alarm, detection).tolist(),
+        "auc": float(auc(false_alarm, detection)),
+    }
+
+
+def _calibration(correct: NDArray[np.bool_], confidence: NDArray[Any]) -> dict[str, list[float]]:
+    bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    _, bins, rows = np.unique(bins, return_inverse=True, return_counts=True)
+    return {
+        "confidence": (np.bincount(bins, confidence) / rows).tolist(),
+        "accuracy": (np.bincount(bins, correct) / rows).tolist(),
+        "rows": rows.tolist(),
+    }
+
+
+def class_indices(labels: ArrayLike, classes: Sequence[str]) -> NDArray[np.int64]:
+    """The place in `classes` of each label."""
+    names, name_of_row = np.unique(np.asarray(labels, str), return_inverse=True)
+    if unknown := [name for name in names.tolist() if name not in classes]:
+        raise InputError(f"label: {unknown[0]!r} is not a class of the model; allowed: {', '.join(classes)}")
+    return np.array([classes.index(name) for name in names.tolist()], np.int64)[name_of_row]
+
+
+def score(
+    truth: ArrayLike,
+    probabilities: ArrayLike,
+    parents: ArrayLike,
+    classes: Sequence[str],
+    *,
+    leaky: bool = False,
+) -> Scores:
+    """Score `probabilities` (n, class) against `truth` (n,), given as names or as places in `classes`."""
+    truth, probabilities, parents = np.asarray(truth), np.asarray(probabilities, float), np.asarray(parents)
+    if not len(truth):
+        raise InputError("there are no skies to score")
+    if truth.dtype.kind not in "iu":
+        truth = class_indices(truth, classes)
+    predicted = probabilities.argmax(axis=1)
+    correct = predicted == truth
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(confusion, (truth, predicted), 1)
+    present = {name: (index, truth == index) for index, name in enumerate(classes) if index in truth}
+    overall = _accuracy(correct, parents)
+    return Scores(
+        classes=tuple(classes),
+        **overall | {"interval": tuple(overall["interval"])},
+        # A forest can give the true class no vote at all; the floor keeps the loss finite.
+        log_loss=float(-np.log(np.maximum(probabilities[np.arange(len(truth)), truth], 1e-15)).mean()),
+        confusion=confusion,
+        per_class={name: _accuracy(correct[rows], parents[rows]) for name, (_, rows) in present.items()},
+        roc={name: _roc(rows, probabilities[:, i]) for name, (i, rows) in present.items() if not rows.all()},
+        calibration=_calibration(correct, probabilities.max(axis=1)),
+        leaky=leaky,
+    )

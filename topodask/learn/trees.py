@@ -1,0 +1,158 @@
+"""The random forest and XGBoost (section 3.1 and A.1), to and from plain arrays."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, one_of, real_number, whole_number
+from .classifier import Arrays, Classifier, Design, Importance
+from .features import feature_map
+from .settings import Setting, choice, count, fraction, number
+
+
+def _check_max_features(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        # The paper's "auto" is what scikit-learn now calls "sqrt".
+        return one_of(name, value, ["sqrt", "log2", "auto"]).replace("auto", "sqrt")
+    if isinstance(value, numbers.Integral):
+        return whole_number(name, value, 1)
+    return real_number(name, value, high=1, positive=True)
+
+
+FOREST_SETTINGS = {
+    "n_estimators": count(3500),
+    "max_depth": count(None),
+    "max_features": Setting("sqrt", _check_max_features),
+    "criterion": choice("gini", "entropy"),
+    "min_samples_split": count(2, low=2),
+    "min_samples_leaf": count(1),
+    "max_samples": fraction(None),
+}
+XGBOOST_SETTINGS = {
+    "n_estimators": count(2000),
+    "learning_rate": fraction(0.1),
+    "max_depth": count(6),
+    "max_bin": count(256, low=2),
+    "subsample": fraction(1.0),
+    "colsample_bytree": fraction(1.0),
+    "colsample_bynode": fraction(1.0),
+    "min_child_weight": number(1.0, low=0),
+    "gamma": number(0.0, low=0),
+    "reg_alpha": number(0.0, low=0),
+    "reg_lambda": number(1.0, low=0),
+}
+
+# A node's fields as stored. scikit-learn's own layout changes between versions and is twice the size.
+_NODE_FIELDS = {
+    "left_child": np.int32,
+    "right_child": np.int32,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "impurity": np.float32,
+    "n_node_samples": np.int32,
+    "weighted_n_node_samples": np.float32,
+}
+
+
+def new_forest(design: Design, trees: range | None = None) -> Any:
+    """An unfitted forest of just these `trees`, each seeded as it would be in the whole forest."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest = RandomForestClassifier(random_state=design.library_seed)
+    forest.set_params(**{name: design.settings[name] for name in FOREST_SETTINGS})
+    if trees is not None:
+        # scikit-learn draws one seed a tree, and skips ahead in the same way for a warm start.
+        seeds = np.random.RandomState(design.library_seed)
+        seeds.randint(np.iinfo(np.int32).max, size=trees.start)
+        forest.set_params(n_estimators=len(trees), random_state=seeds)
+    return forest
+
+
+def forest_arrays(forest: Any) -> Arrays:
+    """The nodes of a fitted forest, tree after tree."""
+    states = [tree.tree_.__getstate__() for tree in forest.estimators_]
+    nodes = np.concatenate([state["nodes"] for state in states])
+    return {
+        **{name: nodes[name].astype(dtype) for name, dtype in _NODE_FIELDS.items()},
+        "value": np.concatenate([state["values"][:, 0] for state in states], dtype=np.float32),
+        "node_count": np.array([state["node_count"] for state in states]),
+        "max_depth": np.array([state["max_depth"] for state in states]),
+    }
+
+
+def join_forests(parts: Iterable[Arrays]) -> Arrays:
+    parts = list(parts)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def new_booster(design: Design, estimator: Any = None, **options: Any) -> Any:
+    """An unfitted `XGBClassifier`, or another `estimator` class with the same parameters.
+
+    Its threads follow OMP_NUM_THREADS, which is a worker's budget.
+    """
+    import xgboost
+
+    settings = {name: design.settings[name] for name in XGBOOST_SETTINGS}
+    estimator = estimator or xgboost.XGBClassifier
+    return estimator(random_state=design.library_seed, importance_type="gain", **settings, **options)
+
+
+def booster_arrays(booster: Any) -> Arrays:
+    """A fitted `XGBClassifier` in XGBoost's own UBJSON format."""
+    return {"booster": np.frombuffer(booster.get_booster().save_raw("ubj"), np.uint8)}
+
+
+class _Trees(Classifier):
+    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+        return self.estimator.predict_proba(feature_map(self.design, self.arrays)(alm))
+
+    def importance(self) -> Importance:
+        return feature_map(self.design, self.arrays).explain(self.estimator.feature_importances_)
+
+
+class Forest(_Trees):
+    def build(self) -> Any:
+        from sklearn.tree import DecisionTreeClassifier
+
+        forest = new_forest(self.design).set_params(n_estimators=len(self.arrays["node_count"]))
+        fitted = {
+            "n_features_in_": feature_map(self.design, self.arrays).count,
+            "n_outputs_": 1,
+            "n_classes_": self.design.n_classes,
+            "classes_": self.classes_,
+        }
+        vars(forest).update(fitted, estimators_=[], estimator_=DecisionTreeClassifier())
+        ends = np.cumsum(self.arrays["node_count"])
+        for size, end, depth in zip(self.arrays["node_count"], ends, self.arrays["max_depth"], strict=True):
+            tree = DecisionTreeClassifier()
+            vars(tree).update(fitted, tree_=self._tree(slice(end - size, end), depth, forest.n_features_in_))
+            forest.estimators_.append(tree)
+        return forest
+
+    def _tree(self, span: slice, depth: int, n_features: int) -> Any:
+        from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, Tree
+
+        nodes = np.zeros(span.stop - span.start, NODE_DTYPE)
+        for name in _NODE_FIELDS:
+            nodes[name] = self.arrays[name][span]
+        # scikit-learn follows these indices unchecked.
+        (forks,) = np.nonzero(nodes["left_child"] != TREE_LEAF)
+        children = np.stack([nodes["left_child"][forks], nodes["right_child"][forks]])
+        features = nodes["feature"][forks]
+        inside = (forks < children) & (children < len(nodes)) & (features >= 0) & (features < n_features)
+        if not (len(nodes) and inside.all()):
+            raise InputError("the model is damaged: a tree points outside itself")
+        values = self.arrays["value"][span, None].astype(np.float64)
+        tree = Tree(n_features, np.array([self.design.n_classes], np.intp), 1)
+        tree.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
+        return tree
+
+
+class Booster(_Trees):
+    def build(self) -> Any:
+        booster = new_booster(self.design)
+        booster.load_model(bytearray(self.arrays["booster"].tobytes()))
+        return booster

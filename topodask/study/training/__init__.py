@@ -1,0 +1,1 @@
+"""Training and prediction as Dask tasks, and the model that results."""

@@ -1,0 +1,133 @@
+"""The table of the kinds of model, and the checks and estimates that need no data."""
+
+import dataclasses
+import os
+import pkgutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import InputError, one_of, real_number, whole_number
+from ...learn import costs, features, trees
+from ...learn.classifier import Design
+from ...learn.settings import Setting, count, resolve
+from ...learn.splits import SPLITS
+from ...physics.harmonics import LMIN
+
+DEFAULT_BACKEND = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """One kind of model. Code is named as "module:name" under topodask, and loads on first use."""
+
+    settings: Mapping[str, Setting]
+    classifier: str  # a subclass of Classifier
+    backends: Mapping[str, str]  # functions from a Job to a Fit
+    cost: Callable[[Design, int], costs.Cost]  # of training on so many rows
+    test_fraction: float = 0.2
+    validates: bool = False  # whether as much again is set aside for validation
+    lmax: int | None = None  # the most that it reads by default
+
+
+KINDS = {
+    "forest": Kind(
+        trees.FOREST_SETTINGS | features.SETTINGS | {"blocks": count(None)},
+        "learn.trees:Forest",
+        {
+            DEFAULT_BACKEND: "study.training.trees:forest",
+            "blockwise": "study.training.trees:blockwise_forest",
+        },
+        costs.forest,
+    ),
+    "xgboost": Kind(
+        trees.XGBOOST_SETTINGS | features.SETTINGS,
+        "learn.trees:Booster",
+        {
+            DEFAULT_BACKEND: "study.training.trees:booster",
+            "xgboost.dask": "study.training.trees:shared_booster",
+        },
+        costs.xgboost,
+    ),
+}
+
+
+def load(name: str) -> Any:
+    """The code that the table names."""
+    return pkgutil.resolve_name(f"topodask.{name}")
+
+
+class Options(NamedTuple):
+    """The arguments of `train`, checked and with their defaults."""
+
+    kind: str
+    seed: int
+    lmax: int | None
+    backend: str
+    split: str
+    test_fraction: float
+    checkpoint: Path | None
+    settings: dict[str, Any]
+
+    def design(self, n_classes: int, stored_lmax: int, fields: str) -> Design:
+        """The design for skies that reach `stored_lmax`."""
+        lmax = self.lmax or min(stored_lmax, KINDS[self.kind].lmax or stored_lmax)
+        return Design(
+            n_classes, whole_number("lmax", lmax, LMIN, stored_lmax), fields, self.seed, self.settings
+        )
+
+    @property
+    def fractions(self) -> list[float]:
+        """The shares held out for testing and, if the kind needs it, for validation."""
+        return [self.test_fraction] * (1 + KINDS[self.kind].validates)
+
+
+def check_options(
+    kind: str,
+    /,
+    *,
+    seed: int = 0,
+    lmax: int | None = None,
+    backend: str | None = None,
+    split: str = "parent",
+    test_fraction: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Options:
+    """Check what would be passed to `train`, and name the nearest to anything unknown."""
+    kind = one_of("kind", kind, KINDS)
+    entry = KINDS[kind]
+    general = [name for name in Options._fields if name not in ("kind", "settings")]
+    for name in settings:
+        if one_of(f"{kind} setting", name, [*entry.settings, *general]) in general:
+            raise InputError(f"{kind} setting: write {name!r} in lower case")
+    backend = one_of("backend", backend or DEFAULT_BACKEND, entry.backends)
+    settings = resolve(kind, entry.settings, settings)
+    if settings.get("blocks") and backend != "blockwise":
+        raise InputError("blocks: only backend='blockwise' trains on blocks")
+    if checkpoint is not None and not entry.validates:
+        raise InputError(f"checkpoint: only networks keep one, not {kind}")
+    if test_fraction is None:
+        test_fraction = entry.test_fraction
+    return Options(
+        kind,
+        whole_number("seed", seed, 0),
+        None if lmax is None else whole_number("lmax", lmax, LMIN),
+        backend,
+        one_of("split", split, SPLITS),
+        real_number("test_fraction", test_fraction, high=0.45 if entry.validates else 0.9, positive=True),
+        None if checkpoint is None else Path(checkpoint).expanduser().resolve(),
+        settings,
+    )
+
+
+def estimate_cost(
+    kind: str, /, *, rows: int, classes: int, stored_lmax: int, fields: str = "T", **options: Any
+) -> costs.Cost:
+    """Rough CPU seconds and bytes on one worker to train on `rows` skies in `classes` classes."""
+    checked = check_options(kind, **options)
+    design = checked.design(classes, stored_lmax, fields)
+    cost = KINDS[checked.kind].cost(design, max(2, round(rows * (1 - sum(checked.fractions)))))
+    if checked.backend != DEFAULT_BACKEND:
+        return cost._replace(memory=min(cost.memory, 4 * costs.BLOCK_BYTES))
+    return cost

@@ -1,0 +1,169 @@
+"""The backends of the forest and of XGBoost."""
+
+import concurrent.futures
+import math
+import threading
+from typing import Any
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import InputError, TopodaskError
+from ...learn import costs, trees
+from ...learn.classifier import Arrays, Design
+from ...learn.features import feature_count, feature_map
+from ...learn.splits import shuffled_ranks
+from .job import Fit, Job
+from .kinds import DEFAULT_BACKEND, KINDS
+from .workers import current_client, require_worker_memory, threads_a_task
+
+# A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
+_SECONDS_A_TASK = 0.25
+_FEWEST_TREES_A_TASK = 2
+
+
+def _make_features(alm: NDArray[Any], design: Design, fitted: Arrays) -> NDArray[np.float32]:
+    return feature_map(design, fitted)(alm)
+
+
+def training_features(job: Job) -> tuple[da.Array, Arrays]:
+    """The lazy features (n, feature) of the training skies, and the arrays fitted to make them."""
+    fitted: Arrays = {}
+    features = da.blockwise(
+        _make_features,
+        "nc",
+        *(job.training.alm, "nfl"),
+        design=job.design,
+        fitted=dask.delayed(fitted, traverse=False),
+        new_axes={"c": feature_count(job.design)},
+        concatenate=True,
+        token="make-features",
+        meta=np.empty((0, 0), np.float32),
+    )
+    return features, fitted
+
+
+def require_room(job: Job) -> None:
+    """Refuse features that one worker cannot hold."""
+    kind = KINDS[job.kind]
+    (other,) = kind.backends.keys() - {DEFAULT_BACKEND}
+    require_worker_memory(
+        f"{job.kind} on {len(job.training):,} skies",
+        kind.cost(job.design, len(job.training)).memory,
+        f"lower lmax or the number of skies, or choose backend={other!r}",
+    )
+
+
+def _grow_trees(
+    columns: NDArray[Any], truth: NDArray[Any], design: Design, numbers: range, jobs: int
+) -> Arrays:
+    return trees.forest_arrays(
+        trees.new_forest(design, numbers).set_params(n_jobs=jobs).fit(columns.T, truth)
+    )
+
+
+def forest(job: Job) -> Fit:
+    """Every worker holds all the features and grows some of the trees."""
+    require_room(job)
+    features, fitted = training_features(job)
+    # A split scans one feature, so the matrix is gathered with each feature contiguous.
+    columns = job.hold(features.T.rechunk(-1)).to_delayed().item()
+    truth = dask.delayed(job.training.truth)
+    total = job.design.settings["n_estimators"]
+    batch = round(total * _SECONDS_A_TASK / costs.forest(job.design, len(job.training)).seconds)
+    jobs = threads_a_task()
+    batch = max(batch, _FEWEST_TREES_A_TASK) * jobs
+    grow = dask.delayed(_grow_trees, name="grow-trees")
+    parts = [
+        grow(columns, truth, job.design, range(total)[start:][:batch], jobs)
+        for start in range(0, total, batch)
+    ]
+    return Fit(trees.join_forests(dask.compute(*parts)) | fitted)
+
+
+def blockwise_forest(job: Job) -> Fit:
+    """dask-ml grows a share of the trees on each block of skies."""
+    from dask_ml.ensemble import BlockwiseVotingClassifier
+
+    design, truth = job.design, job.training.truth
+    total, smallest = design.settings["n_estimators"], np.bincount(truth).min()
+    blocks = design.settings["blocks"] or math.ceil(
+        costs.matrix_bytes(design, len(truth)) / costs.BLOCK_BYTES
+    )
+    if blocks > min(total, smallest):
+        raise InputError(
+            f"blocks must be at most {min(total, smallest)}, not {blocks}:"
+            " each needs a tree and a sky of every class"
+        )
+    # A dataset is sorted by class, and a block that lacks one would vote against it. So rows are dealt out.
+    block_of_row = shuffled_ranks(truth, np.arange(len(truth)), design.seed)[0] % blocks
+    order, sizes = np.argsort(block_of_row, kind="stable"), tuple(np.bincount(block_of_row).tolist())
+    features, fitted = training_features(job)
+    voters = BlockwiseVotingClassifier(
+        trees.new_forest(design).set_params(n_estimators=math.ceil(total / blocks), n_jobs=threads_a_task()),
+        voting="soft",
+        classes=range(design.n_classes),
+    )
+    voters.fit(features[order].rechunk((sizes, -1)), da.from_array(truth[order], chunks=(sizes,)))
+    # Every block grew as many trees, so the mean of their votes is the vote of one forest of them all.
+    return Fit(trees.join_forests(map(trees.forest_arrays, voters.estimators_)) | fitted)
+
+
+def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Arrays:
+    return trees.booster_arrays(trees.new_booster(design).fit(features, truth))
+
+
+def booster(job: Job) -> Fit:
+    """One task holds all the features."""
+    require_room(job)
+    features, fitted = training_features(job)
+    matrix = job.hold(features.rechunk(-1)).to_delayed().item()
+    boost = dask.delayed(_boost, name="train-xgboost")
+    return Fit(boost(matrix, job.training.truth, job.design).compute() | fitted)
+
+
+def shared_booster(job: Job) -> Fit:
+    """xgboost.dask: each worker keeps its blocks, and they exchange histograms over ports of their own."""
+    from xgboost.collective import Config
+    from xgboost.dask import DaskXGBClassifier
+
+    if (client := current_client()) is None:
+        raise InputError("backend 'xgboost.dask' needs a cluster: train inside `with td.connect():`")
+    features, fitted = training_features(job)
+    features = job.hold(features)
+    distributed.wait(features)
+    holders = {address for addresses in client.who_has(features).values() for address in addresses}
+    tracker = Config(tracker_host_ip=distributed.comm.get_address_host(client.scheduler.address))
+    model = trees.new_booster(job.design, DaskXGBClassifier, coll_cfg=tracker, n_jobs=threads_a_task())
+    model.client = client
+    truth = da.from_array(job.training.truth, chunks=features.chunks[:1])
+    _unless_a_worker_leaves(client, holders, lambda: model.fit(features, truth))
+    note = "trained by xgboost.dask: the result depends slightly on how the skies lay on the workers"
+    return Fit(trees.booster_arrays(model) | fitted, notes=(note,))
+
+
+def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work: Any) -> None:
+    """Run `work`. xgboost.dask cannot recover from the loss of a worker, and may wait for it for ever."""
+    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while True:
+        ended = bool(concurrent.futures.wait([outcome], timeout=1).done)
+        if ended and not outcome.exception():
+            return
+        if lost := workers - client.nthreads().keys():
+            raise TopodaskError(
+                f"xgboost.dask lost the worker at {min(lost)} and cannot go on without it; train again,"
+                " or use the default backend, which survives this"
+            )
+        if ended:
+            outcome.result()
