@@ -1,0 +1,93 @@
+"""`init`, `plan`, `run` and `status`."""
+
+from pathlib import Path
+
+import click
+
+from ..errors import InputError, one_of
+from ..study.presets import PRESETS
+
+_PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
+
+
+@click.command(epilog=f"{_PRESETS_HELP} Profiles: local, slurm, slurm-gpu.")
+@click.argument("name", default="quick")
+@click.option("--out", type=click.Path(path_type=Path), help="The file to write.  [default: NAME.yaml]")
+def init(name: str, out: Path | None) -> None:
+    """Write a copy of a preset study (quick by default) or of a cluster profile, to edit."""
+    from ..cluster.profile import SHIPPED
+
+    source = (PRESETS | SHIPPED)[one_of("preset or profile", name, PRESETS | SHIPPED)]
+    out = out or Path(source.name)
+    if out.exists():
+        raise InputError(f"{out} exists already; choose another name with --out")
+    out.write_bytes(source.read_bytes())
+    click.echo(f"Wrote {out}")
+
+
+@click.command(epilog=_PRESETS_HELP)
+@click.argument("study")
+@click.option("--out", type=click.Path(path_type=Path), help="The study's folder, to leave out what is done.")
+@click.option("--cluster", default="local", help="The cluster profile to size it for.")
+def plan(study: str, out: Path | None, cluster: str) -> None:
+    """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time."""
+    from rich.table import Table
+
+    from ..cluster.profile import load_profile
+    from ..cluster.settings import capacity
+    from ..study.plan import Capacity, plan_study
+    from ..study.progress import duration, plain_console, size
+
+    sized = plan_study(study, out, capacity=Capacity.declared(capacity(load_profile(cluster))))
+    table = Table("Stage", box=None, pad_edge=False)
+    for heading in ["Skies", "Memory", "Disk", "CPU time"]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for step in sized.steps:
+        time = "done" if step.done else duration(step.cost.seconds)
+        table.add_row(
+            step.stage.name, f"{step.stage.rows:,}", size(step.cost.memory), size(step.cost.disk), time
+        )
+    plain_console().print(table)
+    click.echo(sized.summary())
+    sized.require_fit()
+
+
+@click.command(epilog=_PRESETS_HELP)
+@click.argument("study")
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The study's folder.")
+@click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
+@click.option("--priority", default=0, help="On a shared scheduler, a higher one goes first.")
+@click.option("--quiet", is_flag=True, help="Print nothing but errors.")
+def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None:
+    """Run a STUDY (a YAML file or a preset), or resume it, and write its report."""
+    from ..cluster.connect import connect
+    from ..study.folder import StudyFolder
+    from ..study.load import load_study
+    from ..study.plan import require_compatible
+    from ..study.run import run as run_study
+
+    # These refusals need no cluster, so they come before one is started.
+    loaded, folder = load_study(study), StudyFolder(out)
+    require_compatible(loaded, folder)
+    if folder.holder():
+        raise folder.busy()
+    with connect(cluster, priority=priority, out=out):
+        run_study(loaded, out, quiet=quiet)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def status(folder: Path) -> None:
+    """Show how far the study in FOLDER has come."""
+    from ..cluster.submit import queue_lines
+    from ..study.folder import StudyFolder
+    from ..study.status import study_status
+
+    queue = queue_lines(folder)
+    not_started = queue and StudyFolder(folder).manifest() is None
+    click.echo("\n".join(["The study has not started."] if not_started else study_status(folder).lines()))
+    for line in queue:
+        click.echo(line)
+
+
+COMMANDS = [init, plan, run, status]

@@ -1,0 +1,60 @@
+"""Reading a study from a file, a preset's name or a mapping, and writing its resolved form."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from ..errors import InputError
+from ..files import read_yaml
+from .presets import preset_path
+from .spec import Study
+
+StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study
+
+
+def load_study(source: StudySource) -> Study:
+    """Read and check a study: a YAML file, a preset's name, or a mapping with a study file's keys."""
+    if isinstance(source, Study):
+        return source
+    if isinstance(source, Mapping):
+        return _validate(dict(source), "study", Path.cwd())
+    path = study_file(source)
+    given = read_yaml(path)
+    if not isinstance(given, dict):
+        raise InputError(f"{source} is not a study file; `topodask init` writes one to start from")
+    return _validate({"name": path.stem} | given, str(source), path.parent)
+
+
+def study_file(source: str | os.PathLike[str]) -> Path:
+    """The file that a path or a preset's name stands for. A file of that name comes first."""
+    path = Path(source).expanduser()
+    if path.is_file() or path.suffix or len(path.parts) > 1:
+        return path.absolute()
+    return preset_path(str(source))
+
+
+def dump_study(study: Study) -> str:
+    """The resolved study as YAML, which reads back to the same study."""
+    resolved = study.model_dump(mode="json", exclude_none=True)
+    return yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+
+
+def _validate(given: dict[str, Any], source: str, folder: Path) -> Study:
+    try:
+        return Study.model_validate(given, context={"folder": folder})
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    place = [str(part) for part in error["loc"]]
+    if error["type"] == "missing":
+        problem = f"{place.pop()} is missing"
+    elif error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+        if place and problem.startswith((f"{place[-1]} ", f"{place[-1]}:")):
+            place.pop()
+    else:
+        problem = f"{error['msg'].replace('Input should be', 'must be')}, not {error['input']!r}"
+    raise InputError(": ".join(filter(None, [source, ".".join(place), problem])))

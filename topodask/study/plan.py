@@ -1,0 +1,137 @@
+"""What a study will take, and whether it can run, before any work is done."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError
+from ..skies.store import check_save
+from .fields import within
+from .folder import StudyFolder
+from .load import StudySource, load_study
+from .progress import duration, size
+from .spec import Study
+from .stages import Cost, Stage
+from .training.workers import current_client
+from .views import simulated
+from .workflow import stages_of
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The workers that a study may use, and the threads and bytes of each."""
+
+    workers: int
+    threads: int
+    memory: float
+
+    @classmethod
+    def declared(cls, cluster: dict[str, Any]) -> "Capacity":
+        """From what a topodask cluster says of itself."""
+        return cls(cluster["workers"], cluster["threads"], cluster["memory"])
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: Stage
+    cost: Cost
+    done: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A study's stages with their rough costs. The totals count only what is left to do."""
+
+    study: Study
+    folder: StudyFolder
+    capacity: Capacity
+    steps: list[Step]
+
+    @property
+    def remaining(self) -> list[Step]:
+        return [step for step in self.steps if not step.done]
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(step.cost.seconds for step in self.remaining)
+
+    @property
+    def seconds(self) -> float:
+        """Wall time: the work shared evenly, or the longest stage that one worker must do alone."""
+        alone = max((step.cost.seconds for step in self.remaining if step.cost.one_task), default=0.0)
+        return max(self.cpu_seconds / self.capacity.workers, alone) / self.capacity.threads
+
+    @property
+    def disk(self) -> float:
+        return sum(step.cost.disk for step in self.remaining)
+
+    def summary(self) -> str:
+        cores = self.capacity.workers * self.capacity.threads
+        return (
+            f"{self.study.name}: {len(self.remaining)} of {len(self.steps)} stages to run;"
+            f" roughly {duration(self.seconds)} on {cores} cores ({duration(self.cpu_seconds)} of CPU)"
+            f" and {size(self.disk)} of disk"
+        )
+
+    def require_fit(self) -> None:
+        """Refuse a study that needs more memory than a worker has, or more disk than is free."""
+        for step in self.remaining:
+            if step.cost.memory > self.capacity.memory:
+                raise InputError(
+                    f"{step.stage.name} needs about {size(step.cost.memory)} of memory, and a worker has"
+                    f" {size(self.capacity.memory)}; lower n, copies or lmax, or use larger workers"
+                )
+        existing = next(path for path in [self.folder.path, *self.folder.path.parents] if path.exists())
+        if self.disk > (free := shutil.disk_usage(existing).free):
+            raise InputError(
+                f"the study needs about {size(self.disk)} of disk, and {existing} has {size(free)} free;"
+                " lower n or lmax, or choose another folder"
+            )
+
+
+def plan_study(
+    study: StudySource, out: str | os.PathLike[str] | None = None, *, capacity: Capacity | None = None
+) -> Plan:
+    """Size a study. With `out`, check that it can resume there, and leave out what is finished.
+
+    Nothing is written. `capacity` defaults to the open client's cluster, or to this machine.
+    """
+    study = load_study(study)
+    folder = StudyFolder(out or f"runs/{study.name}")
+    if out is not None:
+        require_compatible(study, folder)
+    steps = [
+        Step(stage, stage.cost(), done=out is not None and folder.record(stage.key) is not None)
+        for stage in stages_of(study, folder)
+    ]
+    return Plan(study, folder, capacity or current_capacity(), steps)
+
+
+def require_compatible(study: Study, folder: StudyFolder) -> None:
+    """Refuse a folder that holds other files, another study, or other skies under the same names."""
+    if (manifest := folder.manifest()) is None:
+        folder.require_unused()
+        return
+    if not set(manifest["datasets"]) & set(study.datasets):
+        raise InputError(f"{folder.path} holds another study, {manifest['name']!r}; choose a new folder")
+    for name in study.datasets:
+        with within(f"cannot resume datasets.{name}"):
+            check_save(simulated(study, name), folder.dataset_path(name))
+
+
+def current_capacity() -> Capacity:
+    """The open client's cluster, or this machine as one worker."""
+    from dask.system import CPU_COUNT
+    from distributed.system import memory_limit
+
+    if (client := current_client()) is None:
+        return Capacity(workers=1, threads=CPU_COUNT, memory=memory_limit())
+    if stated := client.get_metadata("topodask", None):
+        return Capacity.declared(stated)
+    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+    return Capacity(
+        workers=max(1, len(workers)),
+        threads=max((worker["nthreads"] for worker in workers), default=1),
+        memory=max((worker["memory_limit"] or float("inf") for worker in workers), default=float("inf")),
+    )

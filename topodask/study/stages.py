@@ -1,0 +1,154 @@
+"""Running a study's stages: each once, in order, and side by side where they are independent.
+
+A stage is a blocking call in the driver that hands its heavy work to Dask, so Dask's scheduler stays the only
+queue. Its key is a hash of everything that determines its result, and it is finished once its record exists.
+"""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from ..errors import TopodaskError
+from ..files import digest
+from .folder import StudyFolder, write_json
+from .progress import Display, duration
+from .status import shards_written
+
+_POLL_SECONDS = 0.5
+
+Record = dict[str, Any]
+
+
+def stage_key(*inputs: object) -> str:
+    """The key of the stage that these inputs determine."""
+    return digest(inputs)[:16]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Rough needs: CPU seconds, peak bytes on one worker, and bytes written."""
+
+    seconds: float = 0.0
+    memory: float = 0.0
+    disk: float = 0.0
+    one_task: bool = False  # more workers do not shorten it
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One resumable piece of a study."""
+
+    name: str
+    key: str
+    work: Callable[[], dict[str, Any]]  # returns the numbers that the report needs
+    cost: Callable[[], Cost]
+    rows: int
+    needs: tuple[str, ...] = ()  # the keys of earlier stages
+    output: Path | None = None
+    is_store: bool = False  # a store checks and mends its own shards, so it is visited on every run
+    remark: Callable[[dict[str, Any]], str] = lambda result: ""
+
+    def describe(self, folder: StudyFolder) -> dict[str, Any]:
+        """What the manifest and the stage's record say of it."""
+        output = self.output and self.output.relative_to(folder.path).as_posix()
+        return {"name": self.name, "key": self.key, "output": output, "is_store": self.is_store}
+
+
+def run_stages(
+    stages: list[Stage],
+    folder: StudyFolder,
+    display: Display,
+    *,
+    client: Client | None,
+    side_by_side: int,
+    on_change: Callable[[dict[str, str]], None],
+) -> None:
+    """Run what is unfinished. After a failure the stages that do not need it still run, and then it is raised.
+
+    `on_change` is told which keys are "running" or have failed (with the reason) whenever that changes.
+    """
+    waiting, finished = list(stages), set[str]()
+    running: dict[Future[Record | None], Stage] = {}
+    states: dict[str, str] = {}
+    failures: list[BaseException] = []
+    while True:
+        if client is not None and client.status == "closed":
+            # Dask would quietly carry on in this process, which may be on a login node.
+            raise TopodaskError("the cluster was lost; run the study again to resume")
+        stage = next((stage for stage in waiting if finished.issuperset(stage.needs)), None)
+        # On the threaded scheduler one stage already has every core.
+        if stage is not None and len(running) < (side_by_side if client else 1):
+            waiting.remove(stage)
+            if not stage.is_store and (record := folder.record(stage.key)):
+                finished.add(stage.key)
+                display.finish(stage.name, "reused", stage.remark(record["result"]))
+                continue
+            states[stage.key] = "running"
+            on_change(states)
+            display.start(stage.name, partial(shards_written, stage.describe(folder), folder))
+            running[_start(partial(_run_one, stage, folder), in_thread=client is not None)] = stage
+            continue
+        if not running:
+            break
+        for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+            stage = running.pop(future)
+            if (error := future.exception()) is not None:
+                error.add_note(f"in the stage {stage.name!r}")
+                failures.append(error)
+                states[stage.key] = f"failed: {error}"
+                display.finish(stage.name, "failed", f": {error}")
+            else:
+                finished.add(stage.key)
+                del states[stage.key]
+                _show(display, stage, future.result())
+            on_change(states)
+    if failures:
+        raise failures[0]
+
+
+def _start(call: Callable[[], Record | None], *, in_thread: bool) -> Future[Record | None]:
+    """Like an executor's `submit`, but with a daemon thread, so that Ctrl-C never waits for a stage."""
+    future: Future[Record | None] = Future()
+
+    def settle() -> None:
+        try:
+            future.set_result(call())
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a cancelled Dask future raises no Exception
+            future.set_exception(error)
+
+    if in_thread:
+        # The copied context carries the caller's Dask annotations along.
+        threading.Thread(target=contextvars.copy_context().run, args=[settle], daemon=True).start()
+    else:
+        settle()
+    return future
+
+
+def _run_one(stage: Stage, folder: StudyFolder) -> Record | None:
+    """Run a stage and return its record, or None for a store that was finished before."""
+    earlier = folder.record(stage.key)
+    start = time.monotonic()
+    result = stage.work()
+    if earlier:
+        return None
+    record = stage.describe(folder) | {"seconds": time.monotonic() - start, "result": result}
+    write_json(folder.record_path(stage.key), record)
+    return record
+
+
+def _show(display: Display, stage: Stage, record: Record | None) -> None:
+    if record is None:
+        display.finish(stage.name, "reused", "")
+    else:
+        remark = f" ({duration(record['seconds'])}){stage.remark(record['result'])}"
+        display.finish(stage.name, "done", remark)

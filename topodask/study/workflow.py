@@ -1,0 +1,226 @@
+"""The stages that a study consists of: what each does, what it needs, and what it roughly costs."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ..physics.harmonics import alm_size
+from ..skies import schema
+from ..skies.simulate import estimate_cost as simulation_cost
+from ..skies.store import save
+from . import summary, views
+from .folder import StudyFolder, slug
+from .spec import Experiment, Study
+from .stages import Cost, Stage, stage_key
+from .training.kinds import estimate_cost as training_cost
+
+# Rough CPU seconds for a byte of coefficients: written, checked and synced; read, rotated or summed.
+_WRITE_SECONDS, _PASS_SECONDS = 4e-9, 4e-9
+_COORDINATE_BYTES = 64  # a sky's parent, copy, manifold and angles
+_THEORY_SECONDS = 0.5
+_SCORING_SHARE = 0.05  # of the time to train on as many skies
+
+
+def stages_of(study: Study, folder: StudyFolder) -> list[Stage]:
+    """Every stage, each after those that it needs. Stages with the same inputs are one."""
+    stages = [dataset_stage(study, folder, name) for name in study.datasets]
+    for name, experiment in study.experiments.items():
+        stages += [model_stage(study, folder, name, model) for model in experiment.models]
+        stages += [
+            scoring_stage(study, folder, name, model) for model in experiment.models if experiment.test
+        ]
+    stages += _rotation_stages(study, folder)
+    for name, dataset in study.datasets.items():
+        stages += [summary_stage(study, folder, name, label) for label in dataset.classes]
+    distinct: dict[str, Stage] = {}
+    for stage in stages:
+        distinct.setdefault(stage.key, stage)
+    return list(distinct.values())
+
+
+def _dataset_key(study: Study, name: str) -> str:
+    return stage_key("dataset", name, views.identity(study, name, study.datasets[name].counts))
+
+
+def _sky_bytes(study: Study, name: str) -> int:
+    return 8 * len(study.datasets[name].fields) * alm_size(study.datasets[name].lmax)
+
+
+def _block_bytes(study: Study, name: str) -> int:
+    """The memory of a task that handles one block of skies, with its temporaries."""
+    dataset = study.datasets[name]
+    return 4 * schema.block_size(dataset.lmax, dataset.fields) * _sky_bytes(study, name)
+
+
+def dataset_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
+    """Simulate a dataset's classes side by side and save them."""
+    dataset, path = study.datasets[name], folder.dataset_path(name)
+    rows = sum(dataset.counts.values())
+
+    def work() -> dict[str, Any]:
+        save(views.simulated(study, name), path)
+        return {}
+
+    def cost() -> Cost:
+        classes = [
+            simulation_cost(
+                sky_class.manifolds,
+                n=dataset.counts[label],
+                lmax=dataset.lmax,
+                cosmology=study.cosmology,
+                fields=dataset.fields,
+                method=sky_class.method,
+                power_fraction=sky_class.power_fraction,
+            )
+            for label, sky_class in dataset.classes.items()
+        ]
+        disk = rows * (_sky_bytes(study, name) + _COORDINATE_BYTES)
+        seconds = sum(one.cpu_seconds for one in classes) + disk * _WRITE_SECONDS
+        return Cost(seconds, max(one.peak_bytes for one in classes), disk)
+
+    return Stage(f"simulate {name}", _dataset_key(study, name), work, cost, rows, output=path, is_store=True)
+
+
+def _rotation_stages(study: Study, folder: StudyFolder) -> Iterator[Stage]:
+    """One store for each way in which a dataset is rotated, with all the skies that its experiments use."""
+    uses: dict[str, tuple[Experiment, dict[str, int]]] = {}
+    for experiment in study.experiments.values():
+        if experiment.rotation != "none":
+            _, counts = uses.setdefault(rotation_name(experiment), (experiment, {}))
+            for label, count in experiment.counts(study.datasets[experiment.dataset]).items():
+                counts[label] = max(count, counts.get(label, 0))
+    for experiment, counts in uses.values():
+        yield _rotation_stage(study, folder, experiment, counts)
+
+
+def rotation_name(experiment: Experiment) -> str:
+    """The folder, inside the study's, that holds a rotated experiment's angles or coefficients."""
+    how = f"x{experiment.copies}" if experiment.rotation == "random" else stage_key(experiment.rotation)[:8]
+    return f"rotations/{slug(experiment.dataset)}-{how}-{'alm' if experiment.save else 'angles'}"
+
+
+def _rotation_stage(
+    study: Study, folder: StudyFolder, experiment: Experiment, counts: dict[str, int]
+) -> Stage:
+    name, path = experiment.dataset, folder.path / rotation_name(experiment)
+    rows = sum(counts.values()) * experiment.copies
+
+    def work() -> dict[str, Any]:
+        skies = views.turned(views.stored(folder, name, counts), experiment, study.datasets[name].seed)
+        save(skies, path, parents=None if experiment.save else folder.dataset_path(name))
+        return {}
+
+    def cost() -> Cost:
+        disk = rows * (_sky_bytes(study, name) * experiment.save + _COORDINATE_BYTES)
+        return Cost(disk * (_WRITE_SECONDS + _PASS_SECONDS), _block_bytes(study, name), disk)
+
+    how = f"x{experiment.copies}" if experiment.rotation == "random" else f"by {experiment.rotation}"
+    return Stage(
+        f"rotate {name} {how} ({'coefficients' if experiment.save else 'angles'})",
+        stage_key("rotation", rotation_name(experiment), views.identity(study, name, counts)),
+        work,
+        cost,
+        rows,
+        needs=(_dataset_key(study, name),),
+        output=path,
+        is_store=True,
+    )
+
+
+def summary_stage(study: Study, folder: StudyFolder, name: str, label: str) -> Stage:
+    """The moments and the theory of one class, for the report."""
+    dataset = study.datasets[name]
+    counts = {label: min(dataset.counts[label], summary.MAX_SKIES)}
+    key = stage_key("summary", views.identity(study, name, counts))
+    path = folder.path / "summaries" / f"{key}.npz"
+
+    def work() -> dict[str, Any]:
+        skies = views.stored(folder, name, counts)
+        return summary.summarize(skies, dataset.classes[label].manifolds, study.cosmology, path)
+
+    def cost() -> Cost:
+        seconds = _THEORY_SECONDS + counts[label] * _sky_bytes(study, name) * _PASS_SECONDS
+        return Cost(seconds, _block_bytes(study, name))
+
+    needs = (_dataset_key(study, name),)
+    return Stage(f"summarize {name}: {label}", key, work, cost, counts[label], needs, path)
+
+
+def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Stage:
+    """Train one model of an experiment, score it, and save it."""
+    experiment = study.experiments[name]
+    dataset, options = study.datasets[experiment.dataset], experiment.train_options(model)
+    kind, counts = experiment.models[model]["kind"], experiment.counts(dataset)
+    rows = sum(counts.values()) * experiment.copies
+    key = stage_key(
+        "model", views.identity_seen(study, experiment, experiment.dataset, counts), kind, options
+    )
+    # The key is in the file's name, so that new settings never overwrite a trained model.
+    path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
+
+    def work() -> dict[str, Any]:
+        from .training.train import train
+
+        trained = train(views.seen(study, folder, experiment, experiment.dataset, counts), kind, **options)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        trained.save(path)
+        return trained.to_dict()
+
+    def cost() -> Cost:
+        needs = training_cost(
+            kind,
+            rows=rows,
+            classes=len(counts),
+            stored_lmax=experiment.lmax,
+            fields=dataset.fields,
+            **options,
+        )
+        return Cost(needs.seconds, needs.memory, one_task=kind != "forest")
+
+    needs = (_dataset_key(study, experiment.dataset),)
+    return Stage(
+        f"train {name}: {model}",
+        key,
+        work,
+        cost,
+        rows,
+        needs,
+        path,
+        remark=partial(_accuracy, views.leaks(study, experiment)),
+    )
+
+
+def scoring_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Stage:
+    """Score a trained model on the experiment's `test` dataset."""
+    experiment, training = study.experiments[name], model_stage(study, folder, name, model)
+    test = experiment.test
+    assert test is not None
+    counts = {label: study.datasets[test].counts[label] for label in experiment.classes}
+    rows = sum(counts.values()) * experiment.copies
+
+    def work() -> dict[str, Any]:
+        from .training.model import evaluate, load_model
+
+        trained = load_model(folder.path / folder.finished(training.key)["output"])
+        return {"scores": evaluate(trained, views.seen(study, folder, experiment, test, counts)).to_dict()}
+
+    def cost() -> Cost:
+        return Cost(
+            _SCORING_SHARE * training.cost().seconds * rows / training.rows, _block_bytes(study, test)
+        )
+
+    return Stage(
+        f"test {name}: {model} on {test}",
+        stage_key("test", training.key, views.identity_seen(study, experiment, test, counts)),
+        work,
+        cost,
+        rows,
+        needs=(training.key, _dataset_key(study, test)),
+        remark=partial(_accuracy, views.leaks(study, experiment)),
+    )
+
+
+def _accuracy(leaks: list[str], result: dict[str, Any]) -> str:
+    low, high = result["scores"]["interval"]
+    warning = f"; LEAKY: {', '.join(leaks)}" if leaks else ""
+    return f": {result['scores']['accuracy']:.1%} [{low:.1%}, {high:.1%}]{warning}"
