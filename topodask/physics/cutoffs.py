@@ -1,0 +1,74 @@
+"""Where a mode sum stops: the paper's bare cutoff, and one that has converged."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .groups import Group
+from .harmonics import LMIN
+from .transfer import Transfer
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class BareCutoff:
+    """The paper's cutoff: each ℓ takes the modes up to its own wavenumber (1/Mpc), and the rest are lost."""
+
+    by_ell: tuple[float, ...]
+
+    @property
+    def kmax(self) -> float:
+        return max(self.by_ell)
+
+    def weight(self, k: Array) -> Array:
+        """The share of each mode's power that is summed, as (ℓ, k)."""
+        return (k <= np.array(self.by_ell)[:, None]).astype(float)
+
+    def tail_spectra(self, transfer: Transfer) -> Array:
+        """The spectra that are drawn isotropically in place of the rest."""
+        return np.zeros_like(transfer.spectra())
+
+
+@dataclass(frozen=True)
+class SmoothCutoff:
+    """The modes' power fades out between `start` and `kmax` (1/Mpc), and isotropic power takes its place.
+
+    A sharp edge in k would correlate clones at every distance, which a smooth one does not.
+    """
+
+    start: float
+    kmax: float
+
+    def weight(self, k: Array) -> Array:
+        """The share of each mode's power that is summed, the same for every ℓ."""
+        return np.cos(np.pi / 2 * np.clip((k - self.start) / (self.kmax - self.start), 0, 1)) ** 2
+
+    def tail_spectra(self, transfer: Transfer) -> Array:
+        """The spectra that are drawn isotropically in place of the rest."""
+        return transfer.spectra(lambda k: 1 - self.weight(k))
+
+
+Cutoff = BareCutoff | SmoothCutoff
+
+
+def bare_cutoff(transfer: Transfer, power_fraction: float) -> BareCutoff:
+    """For each ℓ, the wavenumber below which lies this fraction of the covering space's C_ℓ, in every field."""
+    power = np.cumsum(transfer.at(transfer.k)[:, LMIN:] ** 2 * transfer.dlnk, axis=-1)
+    reached = (power >= power_fraction * power[..., -1:]).argmax(axis=-1).max(axis=0)
+    return BareCutoff((0.0,) * LMIN + tuple(_rounded_up(k, 3) for k in transfer.k[reached]))
+
+
+def converged_cutoff(group: Group, transfer: Transfer) -> SmoothCutoff:
+    """A cutoff whose skies are within KL = 0.05 of the exact ones."""
+    kmax = max(1.5 * bare_cutoff(transfer, 0.99).kmax, 8 * transfer.lmax / group.nearest_clone())
+    kmax = _rounded_up(min(kmax, 2 * transfer.kmax), 2)
+    return SmoothCutoff(kmax / 2, kmax)
+
+
+def _rounded_up(value: float, digits: int) -> float:
+    """Few digits, so that the rounding errors of another machine lead to the same cutoff."""
+    exponent = math.floor(math.log10(value)) - digits + 1
+    return float(f"{math.ceil(value / 10.0**exponent - 1e-9)}e{exponent}")
