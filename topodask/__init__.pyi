@@ -15,4 +15,5 @@ from .study.run import run as run
 from .study.training.model import Model as Model
 from .study.training.model import evaluate as evaluate
 from .study.training.model import load_model as load_model
+from .study.training.search import grid_search as grid_search
 from .study.training.train import train as train

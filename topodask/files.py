@@ -37,7 +37,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Any:
-    """Parse a user's YAML file. A key given twice is refused, where PyYAML would keep the last."""
+    """Parse a user's YAML file. Keys stay text, and one given twice is refused, where PyYAML keeps the last."""
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -48,6 +48,8 @@ def read_yaml(path: str | os.PathLike[str]) -> Any:
                 if key.value in seen:
                     raise InputError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice")
                 seen.append(key.value)
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    key.tag = self.DEFAULT_SCALAR_TAG  # a class may be called 0.10, 007 or no
             return node
 
     try:
@@ -103,4 +105,6 @@ def require_memory(what: str, nbytes: float) -> None:
     from distributed.system import memory_limit
 
     if nbytes > (limit := memory_limit()):
-        raise InputError(f"{what} needs {nbytes / 1e9:.1f} GB of memory, and the limit is {limit / 1e9:.1f} GB")
+        raise InputError(
+            f"{what} needs {nbytes / 1e9:.1f} GB of memory, and the limit is {limit / 1e9:.1f} GB"
+        )

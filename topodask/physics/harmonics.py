@@ -34,7 +34,9 @@ def lmax_of(size: int) -> int:
     """The ℓmax of a healpy row of this length."""
     lmax = (math.isqrt(8 * size + 1) - 3) // 2
     if lmax < LMIN or alm_size(lmax) != size:
-        raise InputError(f"{size} coefficients are not (lmax + 1)(lmax + 2)/2 for any lmax of at least {LMIN}")
+        raise InputError(
+            f"{size} coefficients are not (lmax + 1)(lmax + 2)/2 for any lmax of at least {LMIN}"
+        )
     return lmax
 
 
@@ -66,10 +68,10 @@ def real_index(ell: Any, m: Any) -> Any:
     return ell * ell + ell + m - LMIN**2
 
 
-def real_lm(lmax: int) -> tuple[Integers, Integers]:
+def real_lm(lmax: int, lmin: int = LMIN) -> tuple[Integers, Integers]:
     """ℓ and m along one field's real vector."""
-    ell = np.repeat(np.arange(LMIN, lmax + 1), 2 * np.arange(LMIN, lmax + 1) + 1)
-    return ell, np.arange(len(ell)) - real_index(ell, 0)
+    ell = np.repeat(np.arange(lmin, lmax + 1), 2 * np.arange(lmin, lmax + 1) + 1)
+    return ell, np.arange(len(ell)) + lmin**2 - ell * (ell + 1)
 
 
 @functools.cache
@@ -111,7 +113,7 @@ def complex_basis(lmax: int) -> Any:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _fill_harmonics(units: NDArray[np.float64], lmax: int, out: NDArray[Any]) -> None:
+def _fill_harmonics(units: NDArray[np.float64], lmax: int, rows: Integers, out: NDArray[Any]) -> None:
     # The recurrence runs on R_ℓm / sin^m θ, and (x + iy)^m restores the rest. Points are innermost, to vectorise.
     for start in range(0, units.shape[1], 512):
         x, y, z = units[0, start : start + 512], units[1, start : start + 512], units[2, start : start + 512]
@@ -122,6 +124,9 @@ def _fill_harmonics(units: NDArray[np.float64], lmax: int, out: NDArray[Any]) ->
             if m > 0:
                 diagonal *= -math.sqrt((2 * m + 1) / (2 * m) * (2 if m == 1 else 1))
                 cosine, sine = cosine * x - sine * y, sine * x + cosine * y
+            ells = np.arange(m, lmax + 1)
+            if max(rows[ells * ells + ells - m].max(), rows[ells * ells + ells + m].max()) < 0:
+                continue
             previous, current = np.zeros(count), np.full(count, diagonal)
             for ell in range(m, lmax + 1):
                 if ell > m:
@@ -130,18 +135,32 @@ def _fill_harmonics(units: NDArray[np.float64], lmax: int, out: NDArray[Any]) ->
                     for i in range(count):
                         previous[i] = a * (z[i] * current[i] - b * previous[i])
                     previous, current = current, previous
-                below, above = out[ell * ell + ell - m, start:], out[ell * ell + ell + m, start:]
-                for i in range(count):
-                    below[i] = current[i] * sine[i]
-                for i in range(count):
-                    above[i] = current[i] * cosine[i]
+                for row, azimuthal in (
+                    (rows[ell * ell + ell - m], sine),
+                    (rows[ell * ell + ell + m], cosine),
+                ):
+                    if row >= 0:
+                        target = out[row, start:]
+                        for i in range(count):
+                            target[i] = current[i] * azimuthal[i]
 
 
 def real_harmonics(
-    directions: NDArray[Any], lmax: int, dtype: DTypeLike = np.float64, *, lmin: int = LMIN
+    directions: NDArray[Any],
+    lmax: int,
+    dtype: DTypeLike = np.float64,
+    *,
+    wanted: NDArray[np.bool_] | None = None,
 ) -> NDArray[Any]:
-    """R_ℓm at non-zero vectors (n, 3), as (real, n); with `lmin=0` the row is ℓ² + ℓ + m. Good to ℓ = 1,000."""
-    units = np.ascontiguousarray((directions / np.linalg.norm(directions, axis=1, keepdims=True)).T, np.float64)
-    out = np.empty(((lmax + 1) ** 2, len(directions)), dtype)
-    _fill_harmonics(units, lmax, out)
-    return out[lmin**2 :]
+    """R_ℓm at non-zero vectors (n, 3), as (real, n). Good to ℓ = 1,000.
+
+    `wanted`, a mask over ℓ² + ℓ + m from ℓ = 0, chooses other rows than those of ℓ ≥ 2.
+    """
+    if wanted is None:
+        wanted = np.arange((lmax + 1) ** 2) >= LMIN**2
+    units = np.ascontiguousarray(
+        (directions / np.linalg.norm(directions, axis=1, keepdims=True)).T, np.float64
+    )
+    out = np.empty((np.count_nonzero(wanted), len(directions)), dtype)
+    _fill_harmonics(units, lmax, np.where(wanted, np.cumsum(wanted) - 1, -1), out)
+    return out

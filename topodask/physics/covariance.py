@@ -1,0 +1,163 @@
+"""The exact covariance of any flat manifold (Eq. 2.6), in the real basis, in µK²."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numba
+import numpy as np
+
+from ..errors import InputError, whole_number
+from ..files import require_memory
+from . import ewald
+from .blocks import BlockMatrix
+from .cosmology import Cosmology
+from .groups import Array, Group
+from .harmonics import LMIN, real_index, real_lm, real_size
+from .manifolds import Manifold
+from .pairs import PairFunctions
+from .rotation import matrix_to_euler, rotate_real
+from .symmetry import AxialSymmetry, Integers
+from .transfer import Transfer, transfer_functions
+
+MAX_COVARIANCE_LMAX = 100
+
+Term = tuple[Array, PairFunctions]
+"""A coset's rotation, and its sum."""
+
+
+def real_covariance(
+    manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T", *, split: float | None = None
+) -> BlockMatrix:
+    """⟨x xᵀ⟩ with no cutoff in k. `split` is Ewald's range in L_LSS, which changes only the cost."""
+    transfer = transfer_functions(cosmology, whole_number("lmax", lmax, LMIN, MAX_COVARIANCE_LMAX), fields)
+    require_memory(
+        f"the covariance of {manifold} at lmax={lmax}", covariance_bytes(manifold, cosmology, lmax, fields)
+    )
+    group = manifold.group(cosmology)
+    split = None if split is None else split * cosmology.lss_diameter
+
+    def within(horizon: float) -> BlockMatrix:
+        return _assemble(group, transfer, _ewald_terms(group, transfer, split, horizon))
+
+    matrix = within(cosmology.horizon_diameter)
+    if cosmology.primordial is None or manifold.is_cover:
+        return matrix
+    # Features in a tabulated spectrum correlate points beyond each other's horizons.
+    for stretch in (2, 4, 8, 16):
+        previous, matrix = whiten(matrix, transfer), within(stretch * cosmology.horizon_diameter)
+        pairs = zip(previous.blocks, whiten(matrix, transfer).blocks, strict=True)
+        if max(abs(old - new).max() for old, new in pairs) < 5e-4:
+            return matrix
+    raise InputError(
+        "primordial: the table's features are too sharp for the covariance to converge; smooth them"
+    )
+
+
+def lattice_sum(
+    group: Group, transfer: Transfer, weight: Callable[[Array], Array], kmax: float
+) -> BlockMatrix:
+    """The covariance of a compact manifold's modes up to `kmax`, each with its power times `weight(k)`."""
+
+    def terms() -> Iterator[Term]:
+        for coset, rotation in enumerate(group.rotations):
+            symmetry = _coset_symmetry(group, coset)
+            functions = PairFunctions(transfer, transfer.lmax, symmetry)
+            ewald.add_long_waves(functions, group, coset, symmetry, weight, kmax)
+            yield rotation, functions
+
+    return _assemble(group, transfer, terms())
+
+
+def covariance_bytes(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T") -> int:
+    """About the most memory that `real_covariance` takes."""
+    indices = block_indices(manifold.group(cosmology), lmax, len(fields))
+    return 14 * sum(len(index) ** 2 for index in indices) + 2**28
+
+
+def block_indices(group: Group, lmax: int, field_count: int) -> list[Integers]:
+    """The sets of real coefficients that the manifold's symmetry keeps uncorrelated."""
+    labels = np.tile(AxialSymmetry.found_by(group.has_symmetry).labels(*real_lm(lmax)), field_count)
+    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+
+def whiten(matrix: BlockMatrix, transfer: Transfer) -> BlockMatrix:
+    """C / √(C_ℓ C_ℓ′), with each field's own spectrum."""
+    scale = unit_variance(transfer)
+    blocks = [
+        block * scale[index] * scale[index, None]
+        for index, block in zip(matrix.indices, matrix.blocks, strict=True)
+    ]
+    return BlockMatrix(matrix.size, matrix.indices, blocks)
+
+
+def unit_variance(transfer: Transfer) -> Array:
+    """1/√C_ℓ along a real vector."""
+    return 1 / np.sqrt(np.einsum("ffl->fl", transfer.spectra())[:, real_lm(transfer.lmax)[0]]).ravel()
+
+
+def _coset_symmetry(group: Group, coset: int) -> AxialSymmetry:
+    return AxialSymmetry.found_by(functools.partial(group.keeps_clones, coset=coset))
+
+
+def _ewald_terms(group: Group, transfer: Transfer, split: float | None, horizon: float) -> Iterator[Term]:
+    symmetry = _coset_symmetry(group, 0)
+    if split is None or group.rank < 2:
+        split = ewald.choose_split(
+            group, PairFunctions(transfer, transfer.lmax, symmetry), symmetry.size, horizon
+        )
+    radius = ewald.clone_radius(group, split, horizon)
+    for coset, rotation in enumerate(group.rotations):
+        clones = group.clones(coset, radius) if split else np.zeros((0, 3))
+        lmax = transfer.lmax
+        if split == math.inf:
+            if not len(clones):
+                continue
+            # Beyond the horizon a clone's terms fall as (horizon / distance)^(ℓ + ℓ′).
+            clearance = np.linalg.norm(clones, axis=1).min() / horizon
+            lmax = min(lmax, LMIN + int(14 / math.log(clearance))) if clearance > 1.5 else lmax
+        symmetry = _coset_symmetry(group, coset)
+        functions = PairFunctions(transfer, lmax, symmetry)
+        if split < math.inf:
+            window = functools.partial(ewald.window, split=split)
+            ewald.add_long_waves(functions, group, coset, symmetry, window, ewald.window_end(split, transfer))
+        ewald.add_short_waves(functions, clones, symmetry, split, horizon)
+        yield rotation, functions
+
+
+def _assemble(group: Group, transfer: Transfer, terms: Iterable[Term]) -> BlockMatrix:
+    """Σ K D(M) over the cosets, where D(M) turns the second index."""
+    field_size, field_count = real_size(transfer.lmax), len(transfer.fields)
+    indices = block_indices(group, transfer.lmax, field_count)
+    blocks = [np.zeros((len(index), len(index))) for index in indices]
+    block_of, place = np.empty((2, field_count * field_size), int)
+    for number, index in enumerate(indices):
+        block_of[index], place[index] = number, np.arange(len(index))
+    for rotation, functions in terms:
+        ell_of = real_lm(functions.lmax)[0]
+        columns = (np.arange(field_count)[:, None] * field_size + np.arange(len(ell_of))).ravel()
+        members = [np.flatnonzero(block_of[columns] == number) for number in range(len(blocks))]
+        handedness = np.sign(np.linalg.det(rotation))
+        angles = None if np.allclose(rotation, np.eye(3)) else matrix_to_euler(handedness * rotation.T)
+        for field, ell, strip in functions.strips():
+            if angles is not None:
+                strip = rotate_real(strip, angles) * handedness**ell_of
+            rows = field * field_size + real_index(ell, np.arange(-ell, ell + 1))
+            for number, block in enumerate(blocks):
+                mine = np.flatnonzero(block_of[rows] == number)
+                source = strip.reshape(len(rows), -1)
+                _add_upper(
+                    source, mine, members[number], place[rows[mine]], place[columns[members[number]]], block
+                )
+    for block in blocks:
+        block += np.triu(block, 1).T
+    return BlockMatrix(field_count * field_size, indices, blocks)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_upper(
+    source: Array, rows: Integers, columns: Integers, to_rows: Integers, to_columns: Integers, block: Array
+) -> None:
+    for i in range(len(rows)):
+        for j in range(np.searchsorted(to_columns, to_rows[i]), len(columns)):
+            block[to_rows[i], to_columns[j]] += source[rows[i], columns[j]]

@@ -1,0 +1,63 @@
+"""A manifold's covariance against the covering space's: the whitened matrix and the KL divergences."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .blocks import BlockMatrix, Matrix
+from .cosmology import Cosmology
+from .covariance import real_covariance
+from .harmonics import LMIN, real_lm
+from .manifolds import Manifold
+from .transfer import Transfer, transfer_functions
+
+SINGULAR = 1e-10
+"""A whitened eigenvalue below this is zero: skies in single precision cannot tell it from zero."""
+
+
+def whitening(transfer: Transfer) -> NDArray[np.float64]:
+    """The lower-triangular (field, field, real) that gives the covering space's skies unit covariance."""
+    spectra = np.moveaxis(transfer.spectra()[..., LMIN:], -1, 0)
+    inverse = np.linalg.inv(np.linalg.cholesky(spectra))
+    return np.moveaxis(inverse[real_lm(transfer.lmax)[0] - LMIN], 0, -1)
+
+
+def relative_covariance(
+    manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T"
+) -> BlockMatrix:
+    """The covariance of whitened skies: the identity for the covering space."""
+    matrix = real_covariance(manifold, cosmology, lmax, fields)
+    weights = whitening(transfer_functions(cosmology, lmax, fields))
+    blocks = []
+    for index, block in zip(matrix.indices, matrix.blocks, strict=True):
+        # A block holds the same (ℓ, m) for each field.
+        mixing = weights[..., index[: len(index) // len(weights)]]
+        for _ in range(2):
+            by_field = block.reshape(len(mixing), -1, len(index))
+            block = np.einsum("fgi,gij->fij", mixing, by_field).reshape(block.shape).T
+        blocks.append(np.ascontiguousarray(block))
+    return BlockMatrix(matrix.size, matrix.indices, blocks)
+
+
+def inverse_factor(block: Matrix) -> Matrix | None:
+    """L⁻¹ for block = L Lᵀ, or None if the block is singular."""
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(block, lower=True)
+    if failed:
+        return None
+    inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return inverse if np.einsum("ij,ij->", inverse, inverse) < 1 / SINGULAR else None
+
+
+def divergences(relative: BlockMatrix) -> tuple[float, float]:
+    """KL(manifold‖cover) and KL(cover‖manifold) in nats, from the whitened covariance. Infinite if it is singular."""
+    forward = reverse = 0.0
+    for block in relative.blocks:
+        if (inverse := inverse_factor(block)) is None:
+            return math.inf, math.inf
+        log_determinant = -2 * np.log(np.diag(inverse)).sum()
+        forward += (np.trace(block) - len(block) - log_determinant) / 2
+        reverse += (np.einsum("ij,ij->", inverse, inverse) - len(block) + log_determinant) / 2
+    return max(float(forward), 0.0), max(float(reverse), 0.0)
