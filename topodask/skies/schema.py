@@ -1,7 +1,7 @@
 """What a dataset of skies is: how to build one, check one, and read what it says about itself.
 
-`alm(sample, [field,] lm)` is complex64 in µK, in healpy's order. The coordinates are in memory. Along `sample`
-are `label`, `manifold`, `parent` and `provenance`, and after a rotation `copy`, `psi`, `theta` and `phi`.
+`alm(sample, [field,] lm)` is complex64 in µK, in healpy's order. The coordinates are in memory. Along
+`sample` are `label`, `manifold`, `parent` and `provenance`; a rotation adds `copy`, `psi`, `theta`, `phi`.
 
 `provenance` is a record in JSON. Skies of one class share one text, so it costs a pointer a sky, and being a
 coordinate it follows its skies through `xarray.concat` and any subsetting, which attributes would not.
@@ -29,13 +29,11 @@ FORMAT_VERSION = 1
 ANGLES = ("psi", "theta", "phi")
 REQUIRED = ("label", "manifold", "parent", "provenance")
 
-# A layer of a graph whose name starts with one of these makes exactly the skies that the provenance describes.
-SIMULATE_TASK, ROTATE_TASK, OBSERVE_TASK, READ_TASK = SOURCE_TASKS = (
-    "draw-skies",
-    "rotate-skies",
-    "observe-skies",
-    "read-shard",
-)
+# How the names of a graph's layers start. The store knows by them that skies are as their provenance says.
+SIMULATE_TASK = "draw-skies"
+READ_TASK = "read-shard"
+ROTATE_TASK = "rotate-skies"
+OBSERVE_TASK = "observe-skies"
 
 _BLOCK_BYTES = 32 * 2**20
 _LIBRARIES = ("topodask", "numpy", "scipy", "numba", "camb", "dask", "xarray")
@@ -44,7 +42,7 @@ Record = dict[str, Any]
 
 
 def block_size(lmax: int, fields: str = "T") -> int:
-    """The skies in a chunk and in a shard: a power of two from 64 to 1,024, of at most 32 MiB where possible."""
+    """The skies in a chunk and in a shard: a power of two from 64 to 1,024, within 32 MiB if possible."""
     fitting = _BLOCK_BYTES // (8 * len(fields) * harmonics.alm_size(lmax))
     return int(np.clip(2 ** max(fitting.bit_length() - 1, 0), 64, 1024))
 
@@ -68,7 +66,7 @@ def _versions() -> dict[str, str]:
 
 def new_record(recipe: Mapping[str, Any]) -> str:
     """The provenance of skies that are made here and now by `recipe`."""
-    return _as_text({**recipe, "format_version": FORMAT_VERSION, "versions": _versions()})
+    return record_text({**recipe, "format_version": FORMAT_VERSION, "versions": _versions()})
 
 
 def recipe_of(record: str) -> Record:
@@ -78,12 +76,13 @@ def recipe_of(record: str) -> Record:
     }
 
 
-def _as_text(record: Mapping[str, Any]) -> str:
+def record_text(record: Mapping[str, Any]) -> str:
+    """A provenance record as the text that skies carry."""
     return json.dumps(record, sort_keys=True)
 
 
 def along_sample(values: NDArray[Any]) -> xr.Variable:
-    """A coordinate that keeps `values` as they are. Without `fastpath`, xarray copies a shared text per sky."""
+    """A coordinate that keeps `values` as they are. Without `fastpath`, xarray copies a text per sky."""
     return xr.Variable("sample", values, fastpath=True)
 
 
@@ -221,16 +220,16 @@ def amend_provenance(skies: xr.Dataset, change: Callable[[Record], Record]) -> N
     """Each sky's provenance with the entries that `change(record)` gives."""
     texts, codes = factorize(skies["provenance"].values)
     records = [json.loads(text) for text in texts]
-    return np.array([_as_text(record | change(record)) for record in records], object)[codes]
+    return np.array([record_text(record | change(record)) for record in records], object)[codes]
 
 
 def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
     values = [record.get(entry) for records in provenance(skies).values() for record in records]
-    return list({_as_text(value): value for value in values}.values())
+    return list({record_text(value): value for value in values}.values())
 
 
 def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
-    """The cosmology that the skies were simulated in: None for a user's own, and refused if there are several."""
+    """The cosmology that the skies were simulated in, or None for a user's own. Several are refused."""
     from ..physics.cosmology import Cosmology
 
     found = [value for value in _distinct(skies, "cosmology") if value is not None]
@@ -242,6 +241,11 @@ def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
 def is_ideal(skies: xr.Dataset) -> bool:
     """Whether every sky is full, unsmoothed and free of noise, as the exact likelihood assumes."""
     return _distinct(skies, "instrument") == [None]
+
+
+def is_masked(skies: xr.Dataset) -> bool:
+    """Whether any sky was seen through a mask."""
+    return any(instrument and instrument["mask"] for instrument in _distinct(skies, "instrument"))
 
 
 def instrument_of(skies: xr.Dataset) -> Record | None:

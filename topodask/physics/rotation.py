@@ -1,0 +1,210 @@
+"""Rotations of skies, each by its own Euler angles.
+
+Angles are (psi, theta, phi) in radians, as in `healpy.rotate_alm`: the sky is turned anticlockwise by psi
+about z, then by theta about y, then by phi about z, all axes fixed. So R = Rz(phi) Ry(theta) Rz(psi), and
+the rotated sky is T′(n) = T(Rᵀn).
+
+With Y the quarter turn about y, R = Z(phi + π/2) Y Z(theta) Yᵀ Z(psi − π/2). A turn Z about z is a phase,
+and Y is the same for every sky, so with skies side by side it is a matrix product. It keeps real and
+imaginary parts apart and couples only one parity of m to each parity of m′: four small blocks for each ℓ.
+"""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import harmonics
+
+Floats = NDArray[np.float64]
+
+# Skies side by side. More would leave the cache, and would make BLAS start threads of its own.
+_TILE = 64
+
+
+def euler_to_matrix(angles: ArrayLike) -> Floats:
+    """The matrices (..., 3, 3) of angles (..., 3)."""
+    from scipy.spatial.transform import Rotation
+
+    return Rotation.from_euler("zyz", np.array(angles, np.float64)).as_matrix()
+
+
+def matrix_to_euler(matrices: ArrayLike) -> Floats:
+    """The angles (..., 3) of proper rotations (..., 3, 3): theta in [0, π], psi and phi in [0, 2π]."""
+    from scipy.spatial.transform import Rotation
+
+    return Rotation.from_matrix(matrices).as_euler("zyz", suppress_warnings=True) % (2 * np.pi)
+
+
+def compose(first: ArrayLike, second: ArrayLike) -> Floats:
+    """The angles (..., 3) of the rotation by `first` followed by the rotation by `second`."""
+    from scipy.spatial.transform import Rotation
+
+    before, after = (Rotation.from_euler("zyz", np.array(angles, np.float64)) for angles in (first, second))
+    return (after * before).as_euler("zyz", suppress_warnings=True) % (2 * np.pi)
+
+
+def uniform_angles(fractions: Floats) -> Floats:
+    """Angles (..., 3) that are uniform over rotations if `fractions` (..., 3) are uniform on [0, 1)."""
+    angles = 2 * np.pi * fractions
+    angles[..., 1] = np.arccos(1 - 2 * fractions[..., 1])
+    return angles
+
+
+def rotate_alm(alm: NDArray[Any], angles: ArrayLike, *, rows: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Rotate healpy rows (n, [field,] lm) by angles (n, 3) or (3,), at the precision given.
+
+    With `rows`, the result is that of `alm[rows]`, without making the copies first.
+    """
+    alm = np.ascontiguousarray(alm, np.result_type(alm.dtype, np.complex64))
+    rows = np.arange(len(alm)) if rows is None else np.arange(len(alm))[rows]
+    fields, size = int(np.prod(alm.shape[1:-1])), alm.shape[-1]
+    lmax = harmonics.lmax_of(size)
+    turns = np.broadcast_to(angles, (len(rows), 3)) + np.array([-np.pi / 2, 0, np.pi / 2])
+    rotated = np.empty((len(rows), *alm.shape[1:]), alm.dtype)
+    _rotate(
+        alm.reshape(-1, size),
+        (rows[:, None] * fields + np.arange(fields)).ravel(),
+        np.repeat(turns, fields, axis=0),
+        harmonics.ordering_index(lmax, "lm"),
+        lmax,
+        *_packed_blocks(lmax, alm.real.dtype),
+        rotated.reshape(-1, size),
+    )
+    return rotated
+
+
+def rotate_real(real: NDArray[Any], angles: ArrayLike) -> NDArray[Any]:
+    """Rotate real vectors (n, [field,] real) by angles (n, 3) or (3,), at the precision given."""
+    return harmonics.to_real(rotate_alm(harmonics.from_real(real), angles))
+
+
+def quarter_turn(ell: int) -> Floats:
+    """J, the turn by −90° about x, on the real basis m = −ℓ…ℓ. It gives Ry(θ) = J Rz(θ) Jᵀ."""
+    weight = np.where(np.arange(ell + 1) == 0, 1.0, np.sqrt(2))
+    m = np.arange(-ell, ell + 1)
+    sine = m < 0
+    delta = (_wigner_d_right_angle(ell) * np.outer(weight, weight))[np.ix_(abs(m), abs(m))]
+    about_y = delta * ((sine[:, None] == sine) & ((ell + m[:, None] + m + sine) % 2 == 0))
+    about_z = np.diag(np.cos(m * np.pi / 2).round()) - np.diag(np.sin(m * np.pi / 2).round())[:, ::-1]
+    return about_z.T @ about_y.T @ about_z
+
+
+def _wigner_d_right_angle(ell: int) -> Floats:
+    """d^ℓ_{m′m}(π/2) for m′, m ≥ 0, by the stable recurrence down from m′ = ℓ (Trapani and Navaza 2006)."""
+    m = np.arange(ell + 1)
+    d = np.zeros((ell + 2, ell + 1))
+    # d_{ℓm} = (−1)^(ℓ−m) 2^−ℓ √binomial(2ℓ, ℓ − m), as a running product from m = ℓ.
+    d[ell, ::-1] = np.cumprod(np.concatenate([[2.0**-ell], -np.sqrt((2 * ell - m[:-1]) / m[1:])]))
+    ladder = np.sqrt((ell - m) * (ell + m + 1))
+    for row in range(ell - 1, -1, -1):
+        d[row] = (2 * m * d[row + 1] - ladder[row + 1] * d[row + 2]) / ladder[row]
+    return d[:-1]
+
+
+@functools.lru_cache(maxsize=4)
+def _packed_blocks(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The blocks of Yᵀ and of Y, flattened in the order in which `_turn` uses them."""
+    backward, forward = [], []
+    for ell in range(lmax + 1):
+        d = _wigner_d_right_angle(ell)
+        both_signs = np.where(np.arange(ell + 1) == 0, 1.0, 2.0)  # a_ℓ,−m is not stored
+        # The corners of d would be denormal in single precision, which is slow.
+        d[np.abs(d) < 1e-20] = 0
+        for matrix, blocks in ((d.T * both_signs, backward), (d * both_signs, forward)):
+            for part in range(2):
+                for parity in range(2):
+                    blocks.append(matrix[(ell + part + parity) % 2 :: 2, parity::2].astype(dtype).ravel())
+    return np.concatenate(backward), np.concatenate(forward)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _rotate(
+    alm: NDArray[Any],
+    rows: NDArray[np.int64],
+    turns: Floats,
+    places: NDArray[np.int64],
+    lmax: int,
+    backward: NDArray[Any],
+    forward: NDArray[Any],
+    out: NDArray[Any],
+) -> None:
+    size = alm.shape[1]
+    tile = np.zeros((size, _TILE), alm.dtype)
+    parts = tile.view(forward.dtype)
+    phases = np.zeros((3, lmax + 1, 2, _TILE), forward.dtype)
+    # One ℓ of the tile, as (real or imaginary, parity of m, m // 2, sky).
+    here = np.zeros((2, 2, lmax // 2 + 1, _TILE), forward.dtype)
+    there = np.zeros_like(here)
+    for start in range(0, len(rows), _TILE):
+        count = min(_TILE, len(rows) - start)
+        _fill_phases(turns[start : start + count], phases)
+        for first in range(0, size, 64):
+            for sky in range(count):
+                source, target = alm[rows[start + sky], first : first + 64], tile[first:]
+                for i in range(len(source)):
+                    target[i, sky] = source[i]
+        offset = 0
+        for ell in range(lmax + 1):
+            place = places[ell * (ell + 1) // 2 :]
+            for m in range(ell + 1):
+                row, cos, sin = parts[place[m]], phases[0, m, 0], phases[0, m, 1]
+                re, im = here[0, m % 2, m // 2], here[1, m % 2, m // 2]
+                for sky in range(_TILE):
+                    x, y = row[2 * sky], row[2 * sky + 1]
+                    re[sky], im[sky] = x * cos[sky] + y * sin[sky], y * cos[sky] - x * sin[sky]
+            _turn(backward[offset:], ell, here, there)
+            there[1, 0, 0] = 0  # a_ℓ0 is real, rounding aside
+            for m in range(ell + 1):
+                cos, sin = phases[1, m, 0], phases[1, m, 1]
+                re, im = there[0, m % 2, m // 2], there[1, m % 2, m // 2]
+                for sky in range(_TILE):
+                    x, y = re[sky], im[sky]
+                    re[sky], im[sky] = x * cos[sky] + y * sin[sky], y * cos[sky] - x * sin[sky]
+            offset += _turn(forward[offset:], ell, there, here)
+            here[1, 0, 0] = 0
+            for m in range(ell + 1):
+                row, cos, sin = parts[place[m]], phases[2, m, 0], phases[2, m, 1]
+                re, im = here[0, m % 2, m // 2], here[1, m % 2, m // 2]
+                for sky in range(_TILE):
+                    x, y = re[sky], im[sky]
+                    row[2 * sky], row[2 * sky + 1] = x * cos[sky] + y * sin[sky], y * cos[sky] - x * sin[sky]
+        for first in range(0, size, 64):
+            for sky in range(count):
+                column, result = tile[first:], out[start + sky, first : first + 64]
+                for i in range(len(result)):
+                    result[i] = column[i, sky]
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _fill_phases(turns: Floats, phases: NDArray[Any]) -> None:
+    """cos mα and sin mα as (angle, m, 2, sky), by a recurrence in double precision."""
+    for angle in range(3):
+        step_cos, step_sin = np.cos(turns[:, angle]), np.sin(turns[:, angle])
+        cos, sin = np.ones(len(turns)), np.zeros(len(turns))
+        for m in range(phases.shape[1]):
+            cosines, sines = phases[angle, m, 0], phases[angle, m, 1]
+            for sky in range(len(turns)):
+                x, y = cos[sky], sin[sky]
+                cosines[sky], sines[sky] = x, y
+                cos[sky], sin[sky] = (
+                    x * step_cos[sky] - y * step_sin[sky],
+                    x * step_sin[sky] + y * step_cos[sky],
+                )
+
+
+@numba.njit(cache=True, nogil=True)
+def _turn(blocks: NDArray[Any], ell: int, source: NDArray[Any], target: NDArray[Any]) -> int:
+    """Apply one ℓ's four blocks, which `blocks` starts with, and return their length."""
+    used = 0
+    for part in range(2):
+        for parity in range(2):
+            image = (ell + part + parity) % 2
+            height, width = (ell + 2 - image) // 2, (ell + 2 - parity) // 2
+            if height and width:
+                block = blocks[used : used + height * width].reshape(height, width)
+                np.dot(block, source[part, parity, :width], target[part, image, :height])
+            used += height * width
+    return used

@@ -1,0 +1,132 @@
+"""Lazy rotation of a dataset of skies."""
+
+import itertools
+import json
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import InputError, whole_number
+from ..files import require_memory
+from ..physics import rotation
+from . import schema
+from .keys import Keys, PackedKeys, factorize, key_of, scramble, unscramble
+
+_ODD_STEP = 0x9E3779B97F4A7C15  # SplitMix64's
+_COORDINATE_BYTES = 200  # a sky, at the peak while its angles are drawn
+
+
+def rotate(
+    skies: xr.Dataset, *, copies: int = 1, seed: int | None = None, angles: ArrayLike | None = None
+) -> xr.Dataset:
+    """Rotate skies lazily: uniformly at random with `seed`, or by `angles` = (psi, theta, phi) in radians.
+
+    Each sky gives `copies` consecutive rows, whose angles depend only on the seed, the parent and the copy.
+    `angles` is one triple for all skies, or (sample, 3). The result carries `copy`, `psi`, `theta` and `phi`,
+    such that `healpy.rotate_alm(parent, psi, theta, phi)` turns the unrotated parent into the row, also after
+    several rotations.
+    """
+    skies = schema.validate(skies)
+    copies, count = whole_number("copies", copies, 1), skies.sizes["sample"]
+    if (seed is None) == (angles is None):
+        raise InputError(
+            "rotate needs either seed= for random rotations or angles=(psi, theta, phi), not both"
+        )
+    if angles is not None and copies > 1:
+        raise InputError(f"copies must be 1 with fixed angles, since all {copies} would be the same")
+    if schema.is_masked(skies):
+        raise InputError("these skies are masked, and the mask would turn with them; rotate before observing")
+    require_memory(f"copies: listing {count * copies:,} rotated skies", count * copies * _COORDINATE_BYTES)
+
+    earlier_copy = skies["copy"].values if "copy" in skies.coords else np.zeros(count, np.int64)
+    step: dict[str, Any]
+    if angles is None:
+        step = {"seed": whole_number("seed", seed, 0)}
+        source = _keys(skies, earlier_copy, step["seed"])
+        turns = _random_angles(source, np.arange(count * copies), copies)
+    else:
+        source = _checked_angles(angles, count)
+        step = {"angles": source.tolist() if source.ndim == 1 else "one triple for each sky"}
+        turns = np.broadcast_to(source, (count, 3))
+
+    provenance = schema.amend_provenance(skies, lambda old: {"rotations": [*old.get("rotations", []), step]})
+    rotated = skies.drop_vars("alm").assign_coords(provenance=schema.along_sample(provenance))
+    rotated = rotated.isel(sample=np.repeat(np.arange(count), copies))
+    if schema.is_rotated(skies):
+        turns = rotation.compose(schema.angles_of(rotated), turns)
+    coordinates = dict(zip(schema.ANGLES, turns.T.copy(), strict=True))
+    coordinates["copy"] = (earlier_copy[:, None] * copies + np.arange(copies)).ravel()
+    rotated = rotated.assign_coords({name: ("sample", values) for name, values in coordinates.items()})
+    return rotated.assign(alm=(skies.alm.dims, _rotated_array(skies, source, copies), skies.alm.attrs))
+
+
+def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:
+    try:
+        checked = np.array(angles, np.float64)
+    except (TypeError, ValueError):
+        checked = np.empty(0)
+    if checked.shape not in ((3,), (count, 3)) or not np.isfinite(checked).all():
+        given = f"an array of shape {checked.shape}" if checked.size > 6 else repr(angles)
+        raise InputError(
+            f"angles must be finite (psi, theta, phi) in radians, once or for each sky, not {given}"
+        )
+    return checked
+
+
+def _keys(skies: xr.Dataset, earlier_copy: NDArray[np.int64], seed: int) -> NDArray[Any]:
+    """One key for each sky, consecutive along a simulated class."""
+    # Earlier rotations enter the key: R² is not uniform, so one seed used twice must not give R twice.
+    texts, codes = factorize(skies["provenance"].values)
+    salts = np.array([key_of([seed, json.loads(text).get("rotations", [])]) for text in texts], np.uint64)
+    parents = unscramble(skies["parent"].values.astype(np.uint64))
+    return parents + scramble(salts[codes] + earlier_copy.astype(np.uint64))
+
+
+def _random_angles(keys: Keys, rows: NDArray[np.int64], copies: int) -> NDArray[np.float64]:
+    """The angles of `rows`, where row r is copy r % copies of the sky with the key keys[r // copies]."""
+    sky, copy = np.divmod(rows, copies)
+    draws = 3 * copy.astype(np.uint64)[:, None] + np.arange(1, 4, dtype=np.uint64)
+    bits = scramble(scramble(keys)[sky, None] + draws * _ODD_STEP)
+    return rotation.uniform_angles((bits >> 11) * 2.0**-53)
+
+
+def _rotated_array(skies: xr.Dataset, source: NDArray[Any], copies: int) -> da.Array:
+    """The rotated coefficients, in blocks. `source` is the skies' keys or their angles.
+
+    A task draws its angles again from the packed keys, so the graph holds no array that grows with the skies.
+    """
+    alm = schema.lazy_alm(skies)
+    block = schema.block_size(schema.lmax_of(skies), schema.fields_of(skies))
+    name, trailing = f"{schema.ROTATE_TASK}-{tokenize(alm, source, copies)}", (0,) * (alm.ndim - 1)
+    tasks: dict[Any, Any] = {}
+    sizes: list[int] = []
+    for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])).tolist())):
+        turns: PackedKeys | NDArray[Any]
+        if source.dtype == np.uint64:
+            turns = PackedKeys.pack(source[first:last])
+        else:
+            turns = source if source.ndim == 1 else source[first:last]
+        for start in range(0, (last - first) * copies, block):
+            rows = range(start, min(start + block, (last - first) * copies))
+            key = (name, len(sizes), *trailing)
+            tasks[key] = Task(key, _rotate_block, TaskRef((alm.name, number, *trailing)), turns, rows, copies)
+            sizes.append(len(rows))
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[alm])
+    return da.Array(graph, name, (tuple(sizes), *alm.chunks[1:]), meta=alm._meta)
+
+
+def _rotate_block(
+    alm: NDArray[Any], turns: PackedKeys | NDArray[Any], span: range, copies: int
+) -> NDArray[Any]:
+    rows = np.arange(span.start, span.stop)
+    if isinstance(turns, PackedKeys):
+        angles = _random_angles(turns.unpack(), rows, copies)
+    else:
+        angles = np.broadcast_to(turns, (len(alm), 3))[rows]
+    return rotation.rotate_alm(alm, angles, rows=rows // copies)

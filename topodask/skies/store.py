@@ -1,0 +1,303 @@
+"""Saving a dataset of skies to a folder, and opening it again."""
+
+import dataclasses
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import filelock
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from ..errors import InputError
+from ..files import PARTIAL_SUFFIX
+from ..physics.harmonics import alm_size
+from . import manifest, merge, schema, shards
+from .keys import PackedKeys, factorize
+from .manifest import ROW, SHARD, Header, Manifest, Table
+from .merge import Rows
+from .rotate import rotate
+from .shards import Shard, StoreError
+
+PathLike = str | os.PathLike[str]
+
+_LOCK = ".lock"
+_LEFTOVERS = (f".*{PARTIAL_SUFFIX}", f".*{shards.RECEIPT_SUFFIX}", manifest.INDEX_PATTERN)
+_VERIFIED_ON_OPENING = 2**28  # bytes; every shard is verified again when it is read
+_ROW_BYTES = 200  # a sky's coordinates, in the index and in its shard
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """What a folder will hold once the skies are saved."""
+
+    header: Header
+    table: Table
+    shards: list[Shard]
+    rows: Rows  # of the given skies in the table
+
+
+def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) -> xr.Dataset:
+    """Compute skies and write them to the folder `path`. Returns the same skies, read lazily from there.
+
+    Only what the folder lacks is computed. So saving again resumes, mends damaged shards, and adds new classes
+    or more skies of a class. Nothing stored is ever dropped, and skies that contradict it are refused.
+
+    `parents` is a folder with the unrotated parents of rotated skies. Then only the angles are written, and
+    the skies are rotated whenever they are read.
+    """
+    folder, skies = _folder(path), schema.validate(skies)
+    before = manifest.read(folder)
+    plan = _plan(skies, folder, before, parents)
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    with shards.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise StoreError(
+                f"another process is saving to {folder}; wait for it, or save elsewhere"
+            ) from None
+    try:
+        if (now := manifest.read(folder)) != before:
+            plan = _plan(skies, folder, now, parents)
+        content, index = manifest.encode(plan.header, plan.table, plan.shards)
+        _commit(folder, content, index)
+        _write_shards(schema.lazy_alm(skies), folder, plan, content.index)
+        entries = [shards.with_receipt(folder, shard) for shard in plan.shards]
+        _commit(folder, dataclasses.replace(content, shards=entries), index)
+    finally:
+        lock.release()
+    if faults := _faults(folder, entries, 0):
+        raise shards.refuse(folder, faults)
+    return _dataset(folder, plan.header, merge.take(plan.table, plan.rows), entries)
+
+
+def check_save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) -> None:
+    """Raise what `save` would raise before any work: a conflict, or too little disk. Nothing is touched."""
+    folder = _folder(path)
+    _plan(schema.validate(skies), folder, manifest.read(folder), parents)
+
+
+def open_dataset(path: PathLike) -> xr.Dataset:
+    """Open saved skies lazily. An unfinished or damaged dataset is refused, with the names of its bad shards."""
+    folder = _folder(path)
+    if (content := manifest.read(folder)) is None:
+        reason = f"it has no {manifest.FILE}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"cannot open skies in {folder}: {reason}")
+    if faults := _faults(folder, content.shards, _VERIFIED_ON_OPENING):
+        raise shards.refuse(folder, faults)
+    return _dataset(folder, content.header, manifest.read_index(folder, content), content.shards)
+
+
+def progress(path: PathLike) -> tuple[int, int]:
+    """How many of a folder's shards are written, and how many it will have; (0, 0) before saving begins."""
+    folder = _folder(path)
+    entries = content.shards if (content := manifest.read(folder)) else []
+    return sum(shards.fault(folder, shard, thorough=False) is None for shard in entries), len(entries)
+
+
+def _folder(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"path must name a folder, not {path!r:.60}")
+    return Path(path).expanduser().resolve()
+
+
+def _faults(folder: Path, entries: list[Shard], budget: float) -> dict[str, str]:
+    """The shards with a fault. Up to `budget` bytes are read, first of those touched since they were written."""
+    faults = {
+        shard.file: fault for shard in entries if (fault := shards.fault(folder, shard, thorough=False))
+    }
+    sound = [shard for shard in entries if shard.file not in faults]
+    for shard in sorted(sound, key=lambda shard: (folder / shard.file).stat().st_mtime_ns == shard.mtime_ns):
+        if budget <= 0:
+            break
+        budget -= shard.size or 0
+        if fault := shards.fault(folder, shard, thorough=True):
+            faults[shard.file] = fault
+    return faults
+
+
+def _dataset(folder: Path, header: Header, table: Table, entries: list[Shard]) -> xr.Dataset:
+    return manifest.assemble(header, table, _stored_alm(folder, header, table, entries))
+
+
+def _stored_alm(folder: Path, header: Header, table: Table, entries: list[Shard]) -> da.Array:
+    """The coefficients of the skies in `table`, one chunk for each shard where their order allows."""
+    if header.parents is not None:
+        return _rotated_parents(folder / header.parents, header, table)
+    numbers, codes = factorize(table[SHARD])
+    used = [entries[number] for number in numbers]
+    prefix = "read-edited-shard" if any(shard.edited for shard in used) else schema.READ_TASK
+    name = f"{prefix}-{tokenize(str(folder), [(shard.file, shard.crc32) for shard in used])}"
+    shape = (*[2] * (header.fields == "TE"), alm_size(header.lmax))
+    keys = [(name, number, *[0] * len(shape)) for number in range(len(used))]
+    tasks = {key: Task(key, shards.read, folder, shard) for key, shard in zip(keys, used, strict=True)}
+    counts = tuple(shard.count for shard in used)
+    alm = da.Array(HighLevelGraph.from_collections(name, tasks), name, (counts, *zip(shape)), np.complex64)
+    return _select(alm, np.cumsum((0, *counts))[codes] + table[ROW])
+
+
+def _select(alm: da.Array, rows: Rows) -> da.Array:
+    """`alm[rows]`, keeping the chunks, and the graph small, where the rows are a few long runs."""
+    starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    if len(starts) > alm.numblocks[0]:
+        return alm[rows]
+    lengths = np.diff(starts, append=len(rows))
+    return da.concatenate([alm[first : first + n] for first, n in zip(rows[starts], lengths, strict=True)])
+
+
+def _rotated_parents(folder: Path, header: Header, table: Table) -> da.Array:
+    parents = open_dataset(folder)
+    if schema.is_rotated(parents) or schema.fields_of(parents) != header.fields:
+        raise InputError(f"parents: {folder} must hold unrotated skies with the fields {header.fields}")
+    known, first = np.unique(parents["parent"].values, return_index=True)
+    places = pd.Index(known).get_indexer(table["parent"])
+    if missing := np.count_nonzero(places < 0):
+        raise InputError(f"parents: {folder} lacks the parents of {missing:,} of the rotated skies")
+    angles = np.stack([table[name] for name in schema.ANGLES], axis=1)
+    return rotate(schema.truncate(parents, header.lmax).isel(sample=first[places]), angles=angles).alm.data
+
+
+def _plan(skies: xr.Dataset, folder: Path, content: Manifest | None, parents: PathLike | None) -> _Plan:
+    """Decide what to write, and refuse what cannot be, without touching the folder."""
+    header, given = manifest.describe(skies)
+    alm = schema.lazy_alm(skies)
+    edited, count = merge.edit_mark(alm), len(alm)
+    if parents is not None:
+        header = dataclasses.replace(header, parents=os.path.relpath(_folder(parents), folder))
+        if not schema.is_rotated(skies) or not schema.is_ideal(skies):
+            raise InputError(
+                "parents: only skies that were rotated, and not observed since, follow from theirs"
+            )
+        stored = _stored_alm(folder, header, given, [])
+        if (edited or merge.edit_mark(stored)) and not merge.agree(alm, stored):
+            raise InputError(f"parents: these skies are not those in {parents}, rotated by their angles")
+
+    plan = _Plan(
+        header, given | {name: np.full(count, -1, np.int32) for name in (SHARD, ROW)}, [], np.arange(count)
+    )
+    if content is None:
+        _check_unused(folder)
+    elif not content.shards or any(shard.written for shard in content.shards):
+        plan = _extend(folder, content, plan, alm)
+    if parents is None:
+        block = schema.block_size(header.lmax, header.fields)
+        plan.shards.extend(merge.add_shards(plan.table, block, len(plan.shards), edited))
+
+    pending = [shard.count for shard in plan.shards if not shard.written]
+    needed = sum(pending) * (alm.nbytes // count + _ROW_BYTES) + len(pending) * shards.HEADER_BYTES
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if needed > free + sum(file.stat().st_size for file in folder.glob(f".*{PARTIAL_SUFFIX}")):
+        raise InputError(
+            f"saving to {folder} needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free"
+        )
+    return plan
+
+
+def _check_unused(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot save to {folder}: it is a file, and a dataset is a folder")
+    ours = {file for pattern in (_LOCK, *_LEFTOVERS) for file in folder.glob(pattern)}
+    if others := sorted(set(folder.glob("*")) - ours):
+        raise InputError(
+            f"cannot save to {folder}: it has no {manifest.FILE} but holds {others[0].name}; choose an empty folder"
+        )
+
+
+def _extend(folder: Path, content: Manifest, fresh: _Plan, alm: da.Array) -> _Plan:
+    """The plan that keeps every written shard, and writes again the damaged ones among the given skies."""
+    try:
+        old = manifest.read_index(folder, content)
+    except StoreError:
+        old = _index_again(content, fresh)
+        if old is None:
+            raise
+    entries = [shard for shard in content.shards if shard.written]
+    if content.shards:
+        written = np.array([shard.written for shard in content.shards])
+        old = merge.take(old, written[old[SHARD]])
+        old[SHARD] = (np.cumsum(written, dtype=np.int32) - 1)[old[SHARD]]
+    places = merge.match(folder, (content.header, old), (fresh.header, fresh.table))
+    table, rows = merge.union(old, fresh.table, places)
+    if not entries:
+        return _Plan(fresh.header, table, [], rows)
+
+    homes, edited = table[SHARD][rows], merge.edit_mark(alm)
+    given = np.bincount(homes[homes >= 0], minlength=len(entries))
+    faults = _faults(folder, [shard for shard, count in zip(entries, given, strict=True) if count], np.inf)
+    doubtful = [n for n, shard in enumerate(entries) if shard.edited != edited and shard.file not in faults]
+    if len(compared := np.flatnonzero(np.isin(homes, doubtful))):
+        stored = _stored_alm(folder, content.header, merge.take(table, rows[compared]), entries)
+        if not merge.agree(stored, _select(alm, compared)):
+            raise merge.conflict(folder, "they have the same coordinates but other coefficients")
+    for number, shard in enumerate(entries):
+        if shard.file in faults:
+            if given[number] < shard.count:
+                raise shards.refuse(folder, {shard.file: faults[shard.file]})
+            entries[number] = Shard(shard.file, shard.count, edited)
+    return _Plan(fresh.header, table, entries, rows)
+
+
+def _index_again(content: Manifest, fresh: _Plan) -> Table | None:
+    """A lost index, if the given skies alone make the same one."""
+    table = {name: values.copy() for name, values in fresh.table.items()}
+    if fresh.header.parents is None:
+        merge.add_shards(table, schema.block_size(fresh.header.lmax, fresh.header.fields), 0, None)
+    again = manifest.encode(fresh.header, table, [])[0]
+    return table if (again.index, again.texts) == (content.index, content.texts) else None
+
+
+def _commit(folder: Path, content: Manifest, index: bytes) -> None:
+    """Write the manifest, and clear away whatever it does not need, such as the remains of a killed run."""
+    with shards.writing(folder):
+        for file in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            file.unlink(missing_ok=True)
+        for shard in content.shards:
+            if not shard.written:
+                (folder / shard.file).unlink(missing_ok=True)
+        manifest.write(folder, content, index)
+        for pattern in _LEFTOVERS:
+            for file in set(folder.glob(pattern)) - {folder / content.index}:
+                file.unlink(missing_ok=True)
+
+
+def _write_shards(alm: da.Array, folder: Path, plan: _Plan, index: str) -> None:
+    from distributed import as_completed, futures_of
+
+    pending = [number for number, shard in enumerate(plan.shards) if not shard.written]
+    if not pending:
+        return
+    homes, places = plan.table[SHARD][plan.rows], plan.table[ROW][plan.rows]
+    wanted = np.flatnonzero(np.isin(homes, pending))
+    wanted = wanted[np.lexsort((places[wanted], homes[wanted]))]
+    counts = tuple(plan.shards[number].count for number in pending)
+    blocks = _select(alm, wanted).rechunk({0: counts})
+
+    # The same shard may be written twice in a cluster's life, so the name is never used again.
+    name = f"write-shard-{os.urandom(16).hex()}"
+    tasks: dict[Any, Any] = {}
+    for n, rows in enumerate(np.split(plan.rows[wanted], np.cumsum(counts)[:-1])):
+        block = TaskRef((blocks.name, n, *[0] * (alm.ndim - 1)))
+        source = plan.table["label"][rows[0]], plan.table["provenance"][rows[0]]
+        packed = PackedKeys.pack(rows.astype(np.uint64))
+        tasks[name, n] = Task(
+            (name, n), shards.write, block, folder, plan.shards[pending[n]], index, packed, *source
+        )
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[blocks])
+    futures = futures_of(da.Array(graph, name, ((1,) * len(tasks),), bool).persist())
+    try:
+        # Dask computes a result again if the worker that holds it is lost. A released one it forgets.
+        for future in as_completed(futures) if futures else ():
+            if future.status != "finished":
+                future.result()
+            future.release()
+    finally:
+        for future in futures:
+            future.release()
