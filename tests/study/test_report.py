@@ -18,6 +18,7 @@ def made_up_results(names=NAMES, lmax=12):
     spread = np.sqrt(cover[ell] / 2) * (ell > 1) * (1 + 1j * (m > 0)) * np.ones((count, 1))
     arrays = {
         "cl_cover": cover,
+        "count": np.full(count, 1000),
         "cl_mean": cover * rng.uniform(0.5, 1.2, (count, lmax + 1)),
         "cl_std": cover * np.full((count, 1), 0.2),
         "alm_mean": 0.02 * spread,
@@ -40,7 +41,7 @@ def made_up_results(names=NAMES, lmax=12):
         "value": (0.96 * rng.dirichlet(np.ones(len(ell) - 3))).tolist(),
         "other": {"norm": 0.04},
     }
-    model = {"seconds": 3.0, "scores": scores, "training_accuracy": 1.0}
+    model = {"seconds": 3.0, "scores": scores, "training_scores": scores}
     classes = [
         {"name": name, "n": 1000, "method": "cholesky", "manifolds": ["E18"], "kl": None} for name in names
     ]

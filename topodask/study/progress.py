@@ -12,13 +12,13 @@ Fraction = Callable[[], tuple[int, int] | None]
 def duration(seconds: float) -> str:
     """A time in the unit that suits it."""
     if seconds < 90:
-        return f"{seconds:.0f} s"
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
 def size(nbytes: float) -> str:
     """A number of bytes in the unit that suits it."""
-    return f"{nbytes / 1e6:.0f} MB" if nbytes < 1e9 else f"{nbytes / 1e9:,.1f} GB"
+    return f"{nbytes / 1e6:.{1 if nbytes < 1e7 else 0}f} MB" if nbytes < 1e9 else f"{nbytes / 1e9:,.1f} GB"
 
 
 def plain_console(*, quiet: bool = False) -> Console:

@@ -51,7 +51,14 @@ def _dataset(study: Study, folder: StudyFolder, name: str) -> Results:
     for label, sky_class in dataset.classes.items():
         record = folder.finished(workflow.summary_stage(study, folder, name, label).key)
         manifolds = [str(manifold) for manifold in sky_class.manifolds]
-        classes.append({"name": label, "n": sky_class.n, "manifolds": manifolds, **record["result"]})
+        classes.append(
+            {
+                "name": label,
+                **sky_class.model_dump(include={"n", "power_fraction"}),
+                "manifolds": manifolds,
+                **record["result"],
+            }
+        )
         with np.load(folder.path / record["output"]) as arrays:
             summaries.append(dict(arrays))
     arrays = {key: np.stack([summary[key] for summary in summaries]) for key in summaries[0]}
@@ -81,6 +88,7 @@ def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
         "rows": parents * experiment.copies,
         "rotated_path": None if experiment.rotation == "none" else workflow.rotation_name(experiment),
         "leaks": views.leaks(study, experiment),
+        "bayes_limit": None,
         "models": [_model(study, folder, name, model) for model in experiment.models],
     }
 

@@ -17,8 +17,8 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
     """Run a study in the folder `out`, write its report there, and return the report's numbers.
 
     `study` is a YAML file, a preset's name, or a mapping with a study file's keys. Running again resumes:
-    finished stages are reused, and a new class or a larger `n` adds only what is new. A study that does not fit,
-    or that conflicts with what `out` holds, is refused before anything is written.
+    finished stages are reused, and a new class or a larger `n` adds only what is new. A study that does not
+    fit, or that conflicts with what `out` holds, is refused before anything is written.
     """
     plan = plan_study(study, out)
     plan.require_fit()

@@ -7,7 +7,7 @@ Dumping a `Study` gives a file that reads back to the same study.
 import difflib
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo, model_validator
 
 from ..errors import InputError, one_of, real_number, whole_number
 from ..physics.cosmology import Cosmology
@@ -122,17 +122,17 @@ def _models(given: Any) -> Any:
 
 
 class Experiment(Section):
-    """One view of a dataset, and the models trained on it. The empty defaults are filled in from the dataset."""
+    """One view of a dataset, and the models trained on it. Empty defaults come from the dataset."""
 
     dataset: Name = ""
-    classes: list[Name] = []
+    classes: list[Name] = Field([])
     n: Count | None = None
     lmax: Lmax = 0
     rotation: Annotated[str | list[float], PlainValidator(_rotation)] = "none"
     copies: Count = 1
     save: bool = False
     split: Annotated[str, choice("parent", "manifold", "row")] = "parent"
-    models: Annotated[dict[str, dict[str, Any]], BeforeValidator(_models)] = {}
+    models: Annotated[dict[str, dict[str, Any]], BeforeValidator(_models)] = Field({})
     test: Name | None = None
     baseline: Name | None = None
     swept: dict[str, Any] | None = None
@@ -210,6 +210,10 @@ def _datasets(given: Any, info: ValidationInfo) -> Any:
     return {name: inherited | body if isinstance(body, dict) else body for name, body in datasets.items()}
 
 
+def _experiments(given: Any) -> Any:
+    return expand(given, record=True)
+
+
 class Study(Section):
     """A whole study."""
 
@@ -219,8 +223,8 @@ class Study(Section):
     cosmology: Annotated[Cosmology, PlainValidator(_cosmology), _AS_DICT] = Cosmology()
     side_by_side: Count = 4
     datasets: Annotated[dict[str, Dataset], BeforeValidator(_datasets)]
-    experiments: Annotated[dict[str, Experiment], BeforeValidator(lambda v: expand(v, record=True))] = {}
-    published: dict[str, dict[str, Published]] = {}
+    experiments: Annotated[dict[str, Experiment], BeforeValidator(_experiments)] = Field({})
+    published: dict[str, dict[str, Published]] = Field({})
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:

@@ -71,7 +71,7 @@ def run_stages(
     side_by_side: int,
     on_change: Callable[[dict[str, str]], None],
 ) -> None:
-    """Run what is unfinished. After a failure the stages that do not need it still run, and then it is raised.
+    """Run what is unfinished. A failure is raised once the stages that do not need it have run.
 
     `on_change` is told which keys are "running" or have failed (with the reason) whenever that changes.
     """

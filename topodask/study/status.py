@@ -58,10 +58,8 @@ def shards_written(stage: dict[str, Any], folder: StudyFolder) -> tuple[int, int
         return None
     from ..skies.store import progress
 
-    try:
-        return progress(folder.path / stage["output"])
-    except (InputError, FileNotFoundError):
-        return None
+    written, total = progress(folder.path / stage["output"])
+    return (written, total) if total else None
 
 
 def _stage_status(stage: dict[str, Any], folder: StudyFolder, *, alive: bool) -> StageStatus:

@@ -38,6 +38,7 @@ def summarize(
     blocks, (arrays, kl), example = dask.compute(sums, theory, alm[0])
     mean = {name: sum(block[name] for block in blocks) / len(alm) for name in blocks[0]}
     arrays |= {
+        "count": np.array(len(alm)),
         "example": example.astype(complex),
         "alm_mean": mean["alm"].view(complex),
         "alm_std": np.sqrt(np.maximum(mean["alm2"] - mean["alm"] ** 2, 0)).view(complex),

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from ..errors import TopodaskError
 from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
@@ -13,13 +15,14 @@ from .folder import StudyFolder
 from .spec import Experiment, Study
 
 
-def simulated(study: Study, name: str) -> xr.Dataset:
-    """A dataset as its generators make it."""
+def simulated(study: Study, name: str, counts: dict[str, int] | None = None) -> xr.Dataset:
+    """A dataset, or the first skies of some of its classes, as the generators make them."""
     dataset = study.datasets[name]
-    classes = dataset.classes.items()
+    counts = counts or dataset.counts
+    classes = [(label, dataset.classes[label]) for label in counts]
     return simulate(
         {label: sky_class.manifolds for label, sky_class in classes},
-        n=dataset.counts,
+        n=counts,
         lmax=dataset.lmax,
         seed=dataset.seed,
         cosmology=study.cosmology,
@@ -29,17 +32,19 @@ def simulated(study: Study, name: str) -> xr.Dataset:
     )
 
 
-def stored(folder: StudyFolder, name: str, counts: dict[str, int]) -> xr.Dataset:
-    """The first skies of some classes of a saved dataset, which may hold more from an earlier run."""
+def stored(study: Study, folder: StudyFolder, name: str, counts: dict[str, int]) -> xr.Dataset:
+    """The same skies as `simulated`, read from a folder that may hold more, and in another order."""
     skies = open_dataset(folder.dataset_path(name))
-    labels, codes = schema.classes_of(skies)
-    rows = [np.flatnonzero(codes == labels.index(label))[:count] for label, count in counts.items()]
-    return schema.join([skies.isel(sample=_as_slice(chosen)) for chosen in rows])
+    rows = pd.Index(skies["parent"].values).get_indexer(simulated(study, name, counts)["parent"].values)
+    if (rows < 0).any():
+        raise TopodaskError(f"{folder.dataset_path(name)} was changed during the run; run the study again")
+    by_class = np.split(rows, np.cumsum(list(counts.values()))[:-1])
+    return schema.join([skies.isel(sample=_as_slice(chosen)) for chosen in by_class])
 
 
 def _as_slice(rows: np.ndarray) -> slice | np.ndarray:
     """A slice keeps the shards as the chunks."""
-    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
 
 
 def turned(skies: xr.Dataset, experiment: Experiment, seed: int) -> xr.Dataset:
@@ -54,12 +59,12 @@ def seen(
     study: Study, folder: StudyFolder, experiment: Experiment, name: str, counts: dict[str, int]
 ) -> xr.Dataset:
     """Skies of the dataset `name` as the experiment's models see them."""
-    skies = schema.truncate(stored(folder, name, counts), experiment.lmax)
+    skies = schema.truncate(stored(study, folder, name, counts), experiment.lmax)
     return turned(skies, experiment, study.datasets[name].seed)
 
 
 def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:
-    """Everything that determines `stored(folder, name, counts)`, for a stage's key."""
+    """Everything that determines `stored(study, folder, name, counts)`, for a stage's key."""
     dataset = study.datasets[name]
     return {
         "cosmology": study.cosmology.to_dict(),

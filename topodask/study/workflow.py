@@ -106,7 +106,7 @@ def _rotation_stage(
     rows = sum(counts.values()) * experiment.copies
 
     def work() -> dict[str, Any]:
-        skies = views.turned(views.stored(folder, name, counts), experiment, study.datasets[name].seed)
+        skies = views.turned(views.stored(study, folder, name, counts), experiment, study.datasets[name].seed)
         save(skies, path, parents=None if experiment.save else folder.dataset_path(name))
         return {}
 
@@ -135,7 +135,7 @@ def summary_stage(study: Study, folder: StudyFolder, name: str, label: str) -> S
     path = folder.path / "summaries" / f"{key}.npz"
 
     def work() -> dict[str, Any]:
-        skies = views.stored(folder, name, counts)
+        skies = views.stored(study, folder, name, counts)
         return summary.summarize(skies, dataset.classes[label].manifolds, study.cosmology, path)
 
     def cost() -> Cost:

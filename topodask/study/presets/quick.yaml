@@ -16,8 +16,8 @@ datasets:
 experiments:
   aligned:
     models: &trees
-      forest: {n_estimators: 300}
-      xgboost: {n_estimators: 40, learning_rate: 0.3, max_bin: 32}
+      forest: {n_estimators: 150}
+      xgboost: {n_estimators: 40, learning_rate: 0.3, max_bin: 32, colsample_bytree: 0.3}
   rotated:
     rotation: random
     copies: 1  # rotations of each sky

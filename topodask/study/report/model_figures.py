@@ -1,5 +1,6 @@
-"""Figures of an experiment: confusion matrices and feature importance."""
+"""Figures of an experiment: confusion matrices, ROC and calibration, importance, training."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,31 +13,94 @@ from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
 
 Results = dict[str, Any]
 
+_MAX_ROC_CLASSES = 8
+_MIN_BIN_ROWS = 20
+_CAPTIONS = {
+    "confusion": "Held-out skies: the percentage of each true class given each label.",
+    "curves": "Detections against false alarms, for one class against the rest (ROC), and how often the chosen "
+    f"label is right at each stated probability (bins of at least {_MIN_BIN_ROWS} skies). The dotted lines are "
+    "chance and perfect calibration.",
+    "importance": "Each model's feature importance (for a network, its saliency): the share of every coefficient, "
+    "and the sums over its real and imaginary parts by ℓ and by m.",
+    "training": "Each network's accuracy by epoch. The epoch with the best validation accuracy is kept.",
+}
+
 
 def experiment_pictures(experiment: Results) -> Iterator[Picture]:
     """Every figure that the experiment's models allow."""
-    models = experiment["models"]
-    ranked = [model for model in models if (model.get("importance") or {}).get("value")]
-    for shown, name, draw, caption in (
-        (
-            models,
-            "confusion",
-            _confusions,
-            "Held-out skies: the percentage of each true class given each label.",
-        ),
-        (
-            ranked,
-            "importance",
-            _importances,
-            "Each model's feature importance: the share of every coefficient (Re and Im together), "
-            "and its sums by ℓ and by m.",
-        ),
+    scored = [{"name": model["name"], "scores": model["scores"]} for model in experiment["models"]]
+    tested = [
+        {"name": f"{model['name']} on {experiment['test']}", "scores": model["test_scores"]}
+        for model in experiment["models"]
+        if "test_scores" in model
+    ]
+    limit = experiment["bayes_limit"]
+    limits = [{"name": "Bayes limit", "scores": limit["scores"], "is_limit": True}] if limit else []
+    ranked = [model for model in experiment["models"] if model["importance"]["value"]]
+    networks = [model for model in experiment["models"] if model["history"]]
+    for shown, name, draw in (
+        (scored + tested + limits, "confusion", _confusions),
+        (scored + limits, "curves", _curves),
+        (ranked, "importance", _importances),
+        (networks, "training", _histories),
     ):
         if shown:
             figure = draw(shown)
-            if experiment.get("leaks"):
-                figure.suptitle(f"LEAKY: {', '.join(experiment['leaks'])}", color=COLOURS[1], weight="bold")
-            yield picture(f"{experiment['slug']}-{name}", caption, figure)
+            if warnings := leak_warnings(experiment):
+                figure.suptitle(label(f"LEAKY: {', '.join(warnings)}", 70), color=COLOURS[1], weight="bold")
+            yield picture(f"{experiment['slug']}-{name}", _CAPTIONS[name], figure)
+
+
+def leak_warnings(experiment: Results) -> list[str]:
+    """The leaks that were opened on purpose, and the signs of any other."""
+    above = [model["name"] for model in experiment["models"] if model.get("above_limit")]
+    return experiment["leaks"] + [f"{name} beats the Bayes limit" for name in above]
+
+
+def _curves(models: list[Results]) -> Figure:
+    """One ROC panel for each class (for two classes, the first), and the calibration."""
+    classes = models[0]["scores"]["classes"]
+    classes = classes[:1] if len(classes) == 2 else classes[:_MAX_ROC_CLASSES]
+    figure, (*rocs, calibration) = panels(len(classes) + 1, width=2.9, height=2.6, columns=3)
+    lines = []
+    for model, colour in zip(models, itertools.cycle(COLOURS)):
+        style = {"color": "k", "ls": "--"} if model.get("is_limit") else {"color": colour}
+        for axes, name in zip(rocs, classes, strict=True):
+            roc = model["scores"]["roc"][name]
+            axes.plot(roc["false_alarm"], roc["detection"], lw=1.3, **style)
+        bins = {key: np.array(values) for key, values in model["scores"]["calibration"].items()}
+        full = bins["rows"] >= min(_MIN_BIN_ROWS, bins["rows"].max())
+        lines += calibration.plot(
+            bins["confidence"][full], bins["accuracy"][full], marker=".", lw=1.3, **style
+        )
+    chance = np.geomspace(1e-3, 1)
+    for axes, name in zip(rocs, classes, strict=True):
+        axes.plot(chance, chance, ":", color="0.6", lw=1)
+        axes.set(xscale="log", xlim=(1e-3, 1), xlabel="false alarms", ylabel="detections", title=label(name))
+        axes.set_xticks([1e-3, 1e-2, 0.1, 1], ["0.1%", "1%", "10%", "100%"])
+    calibration.plot([0, 1], [0, 1], ":", color="0.6", lw=1)
+    calibration.set(xlabel="stated probability", ylabel="share correct", title="calibration")
+    calibration.xaxis.set_major_formatter(PercentFormatter(1))
+    for axes in (*rocs, calibration):
+        axes.set_ylim(0, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(lines, [label(model["name"]) for model in models], loc="outside lower center", ncols=4)
+    return figure
+
+
+def _histories(models: list[Results]) -> Figure:
+    figure, axes_list = panels(len(models), width=3.1, height=2.4, columns=3)
+    for axes, model in zip(axes_list, models, strict=True):
+        for key, text, colour in zip(
+            ("accuracy", "validation_accuracy"), ("training", "validation"), COLOURS, strict=False
+        ):
+            values = model["history"][key]
+            axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=text)
+        axes.set(title=label(model["name"]), xlabel="epoch", ylabel="accuracy")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes_list[0].legend()
+    return figure
 
 
 def _confusions(models: list[Results]) -> Figure:
@@ -72,9 +136,10 @@ def _importances(models: list[Results]) -> Figure:
     for row, (model, field) in enumerate(rows):
         importance = model["importance"]
         chosen = np.array(importance["field"]) == field
-        ell, m, value = (np.array(importance[key])[chosen] for key in ("ell", "m", "value"))
-        grid = np.zeros((m.max() + 1, ell.max() + 1))
-        np.add.at(grid, (m, ell), value)
+        ell, m, part, value = (np.array(importance[key])[chosen] for key in ("ell", "m", "part", "value"))
+        parts = np.zeros((2, m.max() + 1, ell.max() + 1))
+        parts[(part == "im").astype(int), m, ell] = value
+        grid = parts.sum(axis=0)
         unused = np.ones(grid.shape, dtype=bool)
         unused[m, ell] = False
 
@@ -86,8 +151,9 @@ def _importances(models: list[Results]) -> Figure:
         title = label(model["name"]) + ("" if chosen.all() else f", {field}")
         both.set(title=title, xlabel="ℓ", ylabel="m")
         both.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-        _shares(by_ell, "ℓ", grid.sum(axis=0))
-        _shares(by_m, "m", grid.sum(axis=1))
+        _shares(by_ell, "ℓ", parts.sum(axis=1))
+        _shares(by_m, "m", parts.sum(axis=2))
+        by_m.legend(ncols=2, loc="upper right")
         if "norm" in importance["other"]:
             by_m.set_title(f"‖a‖² has {importance['other']['norm']:.1%}", loc="right", fontsize=8)
         for axes in (both, by_ell, by_m):
@@ -96,6 +162,10 @@ def _importances(models: list[Results]) -> Figure:
 
 
 def _shares(axes: Axes, name: str, shares: Any) -> None:
-    axes.stairs(shares, np.arange(len(shares) + 1) - 0.5, fill=True, color=COLOURS[0])
+    edges = np.arange(shares.shape[1] + 1) - 0.5
+    axes.stairs(shares[0], edges, fill=True, color=COLOURS[0], label="Re")
+    axes.stairs(shares.sum(axis=0), edges, baseline=shares[0], fill=True, color=COLOURS[1], label="Im")
+    axes.margins(y=0.2)
+    axes.set_ylim(0)
     axes.set_xlabel(name)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

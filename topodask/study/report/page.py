@@ -11,9 +11,11 @@ import jinja2
 import matplotlib.style
 
 from ...files import atomic_path
+from ..progress import duration
 from .canvas import STYLE, Picture
-from .model_figures import experiment_pictures
+from .model_figures import experiment_pictures, leak_warnings
 from .sky_figures import dataset_pictures
+from .sweep_figures import sweep_pictures
 
 
 def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Path:
@@ -23,10 +25,13 @@ def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Pat
         warnings.filterwarnings("ignore", "Glyph .* missing")
         datasets = [(entry, list(dataset_pictures(entry))) for entry in results["datasets"]]
         experiments = [(entry, list(experiment_pictures(entry))) for entry in results["experiments"]]
+        sweeps = list(sweep_pictures(results["experiments"]))
 
-    _write_figures(Path(folder) / "figures", [one for _, many in datasets + experiments for one in many])
+    _write_figures(
+        Path(folder) / "figures", sweeps + [one for _, many in datasets + experiments for one in many]
+    )
     page = Path(folder) / "report.html"
-    text = _template().render(results=results, datasets=datasets, experiments=experiments)
+    text = _template().render(results=results, datasets=datasets, experiments=experiments, sweeps=sweeps)
     with atomic_path(page) as temporary:
         temporary.write_text(text, encoding="utf-8")
     return page
@@ -46,5 +51,8 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["percent"] = lambda share: f"{share:.1%}"
+    environment.filters["points"] = lambda share: f"{100 * share:+.1f}".replace("-", "−")
+    environment.filters["leaks"] = leak_warnings
+    environment.filters["duration"] = duration
     environment.filters["thousands"] = lambda count: f"{count:,}"
     return environment.from_string((resources.files(__package__) / "page.html").read_text(encoding="utf-8"))

@@ -1,30 +1,38 @@
 """Figures of a dataset: spectra, coefficients, covariances and maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import ducc0
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ...physics.harmonics import lmax_of, ordering_index
+from ...physics.harmonics import healpy_index, healpy_lm, lmax_of, ordering_index, real_lm
 from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
 
 Arrays = dict[str, NDArray[Any]]
 
+_PARTS = ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1]))
+
 
 def dataset_pictures(dataset: dict[str, Any]) -> Iterator[Picture]:
-    """Every figure for which the dataset's results hold the arrays."""
+    """Every figure of a dataset."""
     names = [entry["name"] for entry in dataset["classes"]]
     note = f" The first {MAX_CLASSES} of {len(names)} classes." if len(names) > MAX_CLASSES else ""
-    arrays = dataset.get("arrays") or {}
-    for needs, name, draw, caption in _FIGURES:
-        if arrays.get(needs) is not None:
-            yield picture(f"{dataset['slug']}-{name}", caption + note, draw(arrays, names[:MAX_CLASSES]))
+    arrays = dataset["arrays"]
+    for name, draw, caption in _FIGURES:
+        yield picture(f"{dataset['slug']}-{name}", caption + note, draw(arrays, names[:MAX_CLASSES]))
+    first_of: dict[tuple[str, ...], int] = {}
+    for index, entry in enumerate(dataset["classes"][:MAX_CLASSES]):
+        first = first_of.setdefault(tuple(entry["manifolds"]), index)
+        if entry["method"] != dataset["classes"][first]["method"]:
+            figure = _generators(arrays, names, first, index)
+            yield picture(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, figure)
 
 
 def _spectra(arrays: Arrays, names: list[str]) -> Figure:
@@ -51,37 +59,106 @@ def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
     lmax = min(stored, 12)
     order = ordering_index(lmax, "lm", lmin=2, stored_lmax=stored)
     ell = np.arange(2, lmax + 1)
-    starts = np.cumsum(ell + 1) - (ell + 1)
     figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
     position = np.arange(len(order))
     for axes, name, mean, std in zip(axes_list, names, arrays["alm_mean"], arrays["alm_std"], strict=False):
-        for part, text, colour in ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1])):
+        for part, text, colour in _PARTS:
             centre, spread = part(mean[order]), part(std[order])
             style = {"color": colour, "drawstyle": "steps-mid"}
             axes.plot(position, centre + spread, position, centre - spread, lw=1, **style)
             axes.plot(position, centre, lw=0.8, label=text, **style)
         axes.set(title=label(name, 50), ylabel="µK", xlabel="ℓ, with m = 0…ℓ within each")
-        axes.set_xticks(starts, [str(value) for value in ell])
+        _blocks(axes, np.cumsum([0, *ell + 1]) - 0.5, ell)
     axes_list[0].legend(ncols=2, loc="upper right")
     return figure
 
 
+def _whitened(arrays: Arrays) -> NDArray[np.complex128]:
+    """The example skies over the covering space's √Cℓ."""
+    ell, _ = healpy_lm(lmax_of(arrays["example"].shape[1]))
+    return arrays["example"] / np.sqrt(arrays["cl_cover"][np.maximum(ell, 2)])
+
+
+def _samples(arrays: Arrays, names: list[str]) -> Figure:
+    stored = lmax_of(arrays["example"].shape[1])
+    order = ordering_index(min(stored, 30), "ml", lmin=2, stored_lmax=stored)
+    m = healpy_lm(stored)[1][order]
+    order, m = order[m <= 6], m[m <= 6]
+    starts = np.searchsorted(m, np.arange(m.max() + 2)) - 0.5
+    figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
+    for axes, name, alm in zip(axes_list, names, _whitened(arrays)[:, order], strict=False):
+        for part, text, colour in _PARTS:
+            axes.plot(part(alm), lw=0.8, color=colour, label=text)
+        axes.set(title=label(name, 50), ylabel="aℓm / √Cℓ", xlabel="m, with ℓ rising within each")
+        _blocks(axes, starts, range(m.max() + 1))
+    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+def _blocks(axes: Axes, edges: NDArray[Any], values: Iterable[int]) -> None:
+    """Divide the x axis at `edges`, and name each block at its middle."""
+    axes.set_xticks((edges[:-1] + edges[1:]) / 2, [str(value) for value in values])
+    axes.tick_params(axis="x", length=0)
+    axes.vlines(edges, 0, 1, transform=axes.get_xaxis_transform(), color="0.85", lw=0.6, zorder=0)
+    axes.set_xlim(edges[0], edges[-1])
+
+
+def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Figure:
+    figure, (spectra, means, ratio, spreads) = panels(4, width=4.6, height=2.5, columns=2)
+    pair, stored = [first, second], len(arrays["cl_cover"]) - 1
+    counts = arrays["count"][pair, None]
+    ell = np.arange(2, stored + 1)
+    mean, std = (arrays[key][pair, 2:] * ell * (ell + 1) / (2 * np.pi) for key in ("cl_mean", "cl_std"))
+    lines = []
+    for centre, spread, colour, style in zip(mean, std, COLOURS, ("-", "--"), strict=False):
+        lines += spectra.plot(ell, centre, style, color=colour)
+        spectra.fill_between(ell, centre - spread, centre + spread, color=colour, alpha=0.15, lw=0)
+    spectra.legend(lines, [label(names[index]) for index in pair])
+    spectra.set(xlabel="ℓ", ylabel="ℓ(ℓ+1) Cℓ / 2π  [µK²]")
+    error = np.sqrt((std**2 / mean**2 / counts).sum(0))
+    ratio.errorbar(ell, mean[1] / mean[0], error, fmt=".", color="k", lw=0.8)
+    ratio.axhline(1, color="0.6", lw=0.8)
+    ratio.set(xlabel="ℓ", ylabel="ratio of the mean spectra")
+
+    order = ordering_index(stored, "lm", lmin=2)
+    for part, text, colour in _PARTS:
+        mean, std = (part(arrays[key][pair][:, order]) for key in ("alm_mean", "alm_std"))
+        (varies,) = np.nonzero(std.min(0) > 0)
+        mean, std = mean[:, varies], std[:, varies]
+        style = {"color": colour, "ms": 2.5, "label": text}
+        means.plot(varies, (mean[1] - mean[0]) / np.sqrt((std**2 / counts).sum(0)), ".", **style)
+        spreads.plot(varies, np.log(std[1] / std[0]) / np.sqrt((0.5 / counts).sum()), ".", **style)
+    for axes, what in ((means, "mean"), (spreads, "scatter")):
+        axes.axhspan(-2, 2, color="0.92", zorder=0)
+        axes.set(xlabel="coefficient, in (ℓ, m) order", ylabel=f"difference in {what}  [σ]")
+    means.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98), markerscale=3)
+    return figure
+
+
+def _products(arrays: Arrays, names: list[str]) -> Figure:
+    stored, shown = lmax_of(arrays["example"].shape[1]), round(np.sqrt(arrays["covariance"].shape[1] + 4)) - 1
+    ell, m = real_lm(shown)
+    sizes = abs(_whitened(arrays)[:, healpy_index(ell, abs(m), stored)])
+    return _matrices(sizes[:, :, None] * sizes[:, None, :], names, "|a a*| / √(Cℓ Cℓ′)", LogNorm(1e-2, 3))
+
+
 def _covariances(arrays: Arrays, names: list[str]) -> Figure:
+    return _matrices(arrays["covariance"], names, "|C| / √(Cℓ Cℓ′)", LogNorm(1e-3, 1))
+
+
+def _matrices(matrices: NDArray[Any], names: list[str], quantity: str, norm: LogNorm) -> Figure:
     figure, axes_list = panels(len(names), width=2.5, height=2.7)
-    size = arrays["covariance"].shape[1]
-    ell = np.arange(2, round(np.sqrt(size + 4)))
+    ell = np.arange(2, round(np.sqrt(matrices.shape[1] + 4)))
     ell = ell[(ell % 2 == 0) | (ell == ell[-1])] if len(ell) > 5 else ell
     ticks = (ell**2 + ell - 4, [str(value) for value in ell])
-    for axes, name, matrix in zip(axes_list, names, arrays["covariance"], strict=False):
-        image = axes.imshow(np.maximum(matrix, 1e-3), norm=LogNorm(1e-3, 1), cmap="magma_r")
+    for axes, name, matrix in zip(axes_list, names, matrices, strict=False):
+        image = axes.imshow(np.maximum(matrix, 1e-9), norm=norm, cmap="magma_r")
         axes.set(title=label(name), xlabel="ℓ′")
         axes.spines[:].set_visible(True)
         axes.set_xticks(*ticks)
         axes.set_yticks(*ticks)
     axes_list[0].set_ylabel("ℓ")
-    bar = figure.colorbar(
-        image, ax=axes_list, shrink=0.8, label="|C| / √(Cℓ Cℓ′)", extend="both", format="%g"
-    )
+    bar = figure.colorbar(image, ax=axes_list, shrink=0.8, label=quantity, extend="both", format="%g")
     bar.minorticks_off()
     return figure
 
@@ -119,25 +196,29 @@ def _maps(arrays: Arrays, names: list[str]) -> Figure:
 
 
 _FIGURES = (
-    ("example", "maps", _maps, "One sky of each class, in Mollweide's projection."),
+    ("maps", _maps, "One sky of each class, in Mollweide's projection."),
     (
-        "cl_mean",
         "spectra",
         _spectra,
         "The mean temperature spectrum of each class. The band is the scatter between skies (1σ).",
     ),
     (
-        "alm_std",
         "coefficients",
         _coefficients,
         "The mean and the scatter (1σ) of the lowest coefficients. In an isotropic universe the scatter "
-        "is the same for every m > 0.",
+        "is the same for every m > 0 (as in the paper's Figure 1).",
     ),
+    ("samples", _samples, "One sky of each class, in (m, ℓ) order (as in the paper's Figure 2)."),
+    ("products", _products, "The products of one sky's coefficients (as in the paper's Figure 3)."),
     (
-        "covariance",
         "covariances",
         _covariances,
         "The covariance of the lowest coefficients, relative to the covering space's spectrum, "
-        "with m = −ℓ…ℓ within each ℓ.",
+        "with m = −ℓ…ℓ within each ℓ (as in the paper's Figure 4). A class of several manifolds shows its first.",
     ),
+)
+_GENERATORS_CAPTION = (
+    "One universe made by two methods (as in the paper's Figures 11 and 12). Left: the spectra with their scatter, "
+    "and their ratio with its standard error. Right: each coefficient's difference in standard errors; if the "
+    "methods agree, 95% lie in the grey band."
 )
