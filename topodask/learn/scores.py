@@ -41,8 +41,9 @@ class Scores:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "Scores":
-        tuples = {"classes": tuple(plain["classes"]), "interval": tuple(plain["interval"])}
-        return cls(**plain | tuples | {"confusion": np.array(plain["confusion"])})
+        typed = plain | {name: tuple(plain[name]) for name in ("classes", "interval")}
+        typed["confusion"] = np.array(plain["confusion"])
+        return cls(**typed)
 
     def __str__(self) -> str:
         low, high = self.interval
@@ -114,9 +115,10 @@ def score(
     np.add.at(confusion, (truth, predicted), 1)
     present = {name: (index, truth == index) for index, name in enumerate(classes) if index in truth}
     overall = _accuracy(correct, parents)
+    overall["interval"] = tuple(overall["interval"])
     return Scores(
         classes=tuple(classes),
-        **overall | {"interval": tuple(overall["interval"])},
+        **overall,
         # A forest can give the true class no vote at all; the floor keeps the loss finite.
         log_loss=float(-np.log(np.maximum(probabilities[np.arange(len(truth)), truth], 1e-15)).mean()),
         confusion=confusion,

@@ -88,21 +88,17 @@ def join_forests(parts: Iterable[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def new_booster(design: Design, estimator: Any = None, **options: Any) -> Any:
-    """An unfitted `XGBClassifier`, or another `estimator` class with the same parameters.
-
-    Its threads follow OMP_NUM_THREADS, which is a worker's budget.
-    """
-    import xgboost
+def new_booster(design: Design) -> Any:
+    """An unfitted `XGBClassifier`. Its threads follow OMP_NUM_THREADS, which is a worker's budget."""
+    from xgboost import XGBClassifier
 
     settings = {name: design.settings[name] for name in XGBOOST_SETTINGS}
-    estimator = estimator or xgboost.XGBClassifier
-    return estimator(random_state=design.library_seed, importance_type="gain", **settings, **options)
+    return XGBClassifier(random_state=design.library_seed, importance_type="gain", **settings)
 
 
 def booster_arrays(booster: Any) -> Arrays:
-    """A fitted `XGBClassifier` in XGBoost's own UBJSON format."""
-    return {"booster": np.frombuffer(booster.get_booster().save_raw("ubj"), np.uint8)}
+    """An `xgboost.Booster` in XGBoost's own UBJSON format."""
+    return {"booster": np.frombuffer(booster.save_raw("ubj"), np.uint8)}
 
 
 class _Trees(Classifier):

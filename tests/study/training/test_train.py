@@ -84,7 +84,7 @@ def test_each_sky_is_made_once(skies, kind):
 def test_identical_classes_with_ten_rotations_score_at_chance_unless_split_by_row(toy_skies, kind):
     rotated = td.rotate(toy_skies(150, classes=2, lmax=2, contrast=1), copies=10, seed=1).persist()
     settings = {"n_estimators": 30, "test_fraction": 0.4} | (
-        {"max_bin": 1024, "max_depth": 20} if kind == "xgboost" else {}
+        {"max_bin": 1024, "max_depth": 20} if kind == "xgboost" else {"max_features": 1.0}
     )
     honest = td.train(rotated, kind, **settings)
     assert honest.scores.interval[0] < 0.5 < honest.scores.interval[1]

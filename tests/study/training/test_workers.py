@@ -1,6 +1,7 @@
 """Training on worker processes, which are killed on purpose."""
 
 import json
+import logging
 import os
 import shutil
 import signal
@@ -25,7 +26,7 @@ ON_LOOPBACK_ALONE += ['ip link set lo up; ip addr add 127.0.0.2/8 dev lo; exec "
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": "critical"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -70,6 +71,7 @@ def test_a_task_that_keeps_killing_workers_fails_in_one_line(client, toy_skies):
     client.cluster.scheduler.allowed_failures = allowed
 
 
+@pytest.mark.slow
 def test_xgboost_dask_matches_the_default_and_fails_clearly_without_a_worker(toy_skies, tmp_path):
     """xgboost.dask listens on every interface, so it runs where loopback is the only one."""
     if (

@@ -20,11 +20,12 @@ class Job:
     scored: da.Array  # the skies that the model will be scored on; a backend never looks at them
     provenance: list[str]  # the distinct records of the skies
     checkpoint: Path | None
+    _held: da.Array | None = None  # the workers free it when nothing here refers to it
 
     def hold(self, array: da.Array) -> da.Array:
         """Keep `array` in memory, and in the same pass the skies to be scored, so that none is made twice."""
-        array, self.scored = dask.persist(array, self.scored)
-        return array
+        self._held, self.scored = dask.persist(array, self.scored)
+        return self._held
 
 
 class Fit(NamedTuple):

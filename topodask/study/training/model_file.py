@@ -45,7 +45,7 @@ def read(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Arrays]
             Path(path).expanduser().open("rb") as file,
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
-            record = json.loads(archive[_RECORD])
+            record = json.loads(bytes(archive[_RECORD]))
             if record["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"{path} is a model of format {record['format_version']}, and this topodask reads"

@@ -3,6 +3,7 @@
 import concurrent.futures
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import dask
@@ -18,7 +19,7 @@ from ...learn.features import feature_count, feature_map
 from ...learn.splits import shuffled_ranks
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
-from .workers import current_client, require_worker_memory, threads_a_task
+from .workers import current_client, require_worker_memory, task, threads_a_task
 
 # A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
 _SECONDS_A_TASK = 0.25
@@ -76,10 +77,9 @@ def forest(job: Job) -> Fit:
     batch = round(total * _SECONDS_A_TASK / costs.forest(job.design, len(job.training)).seconds)
     jobs = threads_a_task()
     batch = max(batch, _FEWEST_TREES_A_TASK) * jobs
-    grow = dask.delayed(_grow_trees, name="grow-trees")
+    batches = [range(total)[start : start + batch] for start in range(0, total, batch)]
     parts = [
-        grow(columns, truth, job.design, range(total)[start:][:batch], jobs)
-        for start in range(0, total, batch)
+        task("grow-trees", _grow_trees, columns, truth, job.design, numbers, jobs) for numbers in batches
     ]
     return Fit(trees.join_forests(dask.compute(*parts)) | fitted)
 
@@ -113,7 +113,7 @@ def blockwise_forest(job: Job) -> Fit:
 
 
 def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Arrays:
-    return trees.booster_arrays(trees.new_booster(design).fit(features, truth))
+    return trees.booster_arrays(trees.new_booster(design).fit(features, truth).get_booster())
 
 
 def booster(job: Job) -> Fit:
@@ -121,14 +121,13 @@ def booster(job: Job) -> Fit:
     require_room(job)
     features, fitted = training_features(job)
     matrix = job.hold(features.rechunk(-1)).to_delayed().item()
-    boost = dask.delayed(_boost, name="train-xgboost")
-    return Fit(boost(matrix, job.training.truth, job.design).compute() | fitted)
+    return Fit(task("train-xgboost", _boost, matrix, job.training.truth, job.design).compute() | fitted)
 
 
 def shared_booster(job: Job) -> Fit:
     """xgboost.dask: each worker keeps its blocks, and they exchange histograms over ports of their own."""
+    import xgboost.dask
     from xgboost.collective import Config
-    from xgboost.dask import DaskXGBClassifier
 
     if (client := current_client()) is None:
         raise InputError("backend 'xgboost.dask' needs a cluster: train inside `with td.connect():`")
@@ -137,17 +136,23 @@ def shared_booster(job: Job) -> Fit:
     distributed.wait(features)
     holders = {address for addresses in client.who_has(features).values() for address in addresses}
     tracker = Config(tracker_host_ip=distributed.comm.get_address_host(client.scheduler.address))
-    model = trees.new_booster(job.design, DaskXGBClassifier, coll_cfg=tracker, n_jobs=threads_a_task())
-    model.client = client
+    local = trees.new_booster(job.design).set_params(n_jobs=threads_a_task())
+    parameters = local.get_xgb_params()
+    if job.design.n_classes > 2:
+        parameters |= {"objective": "multi:softprob", "num_class": job.design.n_classes}
     truth = da.from_array(job.training.truth, chunks=features.chunks[:1])
-    _unless_a_worker_leaves(client, holders, lambda: model.fit(features, truth))
+
+    def boost() -> Any:
+        matrix = xgboost.dask.DaskQuantileDMatrix(client, features, truth, max_bin=local.max_bin)
+        return xgboost.dask.train(client, parameters, matrix, local.n_estimators, coll_cfg=tracker)["booster"]
+
     note = "trained by xgboost.dask: the result depends slightly on how the skies lay on the workers"
-    return Fit(trees.booster_arrays(model) | fitted, notes=(note,))
+    return Fit(trees.booster_arrays(_unless_a_worker_leaves(client, holders, boost)) | fitted, notes=(note,))
 
 
-def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work: Any) -> None:
+def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work: Callable[[], Any]) -> Any:
     """Run `work`. xgboost.dask cannot recover from the loss of a worker, and may wait for it for ever."""
-    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run() -> None:
         try:
@@ -159,7 +164,7 @@ def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work:
     while True:
         ended = bool(concurrent.futures.wait([outcome], timeout=1).done)
         if ended and not outcome.exception():
-            return
+            return outcome.result()
         if lost := workers - client.nthreads().keys():
             raise TopodaskError(
                 f"xgboost.dask lost the worker at {min(lost)} and cannot go on without it; train again,"

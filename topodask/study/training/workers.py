@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask
@@ -56,6 +57,11 @@ def require_worker_memory(what: str, nbytes: float, remedy: str) -> None:
             )
     except InputError as error:
         raise InputError(f"{error}; {remedy}") from None
+
+
+def task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """A delayed call that the dashboard shows as `name`."""
+    return dask.delayed(function)(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
 def compute_with_model(collection: Any) -> Any:

@@ -1,0 +1,68 @@
+"""The forest and XGBoost beside plain scikit-learn and XGBoost, and the forest on one and two workers.
+
+python benchmarks/trees.py [--scaling]
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import dask
+import numpy as np
+from distributed import Client
+from timing import cpu_seconds, show
+
+import topodask as td
+from topodask.learn import trees
+from topodask.learn.features import feature_map
+from topodask.physics.harmonics import from_real, real_size
+from topodask.skies import schema
+from topodask.study.training.kinds import estimate_cost
+
+
+def noise(n, lmax):
+    """Four classes that do not differ, on which trees grow deepest."""
+    real = np.random.default_rng(0).standard_normal((n, real_size(lmax)), np.float32)
+    return td.as_skies(from_real(real), np.repeat(list("abcd"), n // 4).tolist(), unit="uK")
+
+
+def beside_the_library(kind, n, lmax, **settings):
+    skies, models = noise(n, lmax), []
+    ours = cpu_seconds(lambda: models.append(td.train(skies, kind, **settings)), repeats=2)
+    model = models[-1]
+    design, trained = model.classifier.design, np.isin(skies["parent"], model.seen_parents)
+    features, truth = feature_map(design, {})(skies.alm.values[:, None]), schema.classes_of(skies)[1]
+    plain = trees.new_forest(design) if kind == "forest" else trees.new_booster(design)
+    peer = cpu_seconds(lambda: plain.fit(features[trained], truth[trained]), repeats=1)
+    show(
+        f"{kind}, {n:,} skies, ℓmax={lmax}, {settings['n_estimators']} trees, with scores", ours, peer, "fit"
+    )
+    show("  its estimate", estimate_cost(kind, rows=n, classes=4, stored_lmax=lmax, **settings).seconds)
+    show("  predict them all", cpu_seconds(lambda: model.predict(skies), repeats=1))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        show("  save and load", cpu_seconds(lambda: (model.save(path), td.load_model(path).estimator)))
+
+
+def scaling():
+    skies, seconds = noise(4000, 30), {}
+    for workers in (1, 2):
+        with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None):
+            td.train(skies, "forest", n_estimators=30)  # the workers import their libraries
+            start = time.perf_counter()
+            td.train(skies, "forest", n_estimators=400)
+            seconds[workers] = time.perf_counter() - start
+    show("forest, 4,000 skies, ℓmax=30, 400 trees, two workers (wall)", seconds[2], seconds[1], "one worker")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scaling", action="store_true", help="only compare one worker with two")
+    if parser.parse_args().scaling:
+        scaling()
+    else:
+        with dask.config.set(scheduler="synchronous"):
+            beside_the_library("forest", 4000, 30, n_estimators=40)
+            beside_the_library("forest", 20_000, 100, n_estimators=4)
+            beside_the_library("xgboost", 4000, 30, n_estimators=4)
