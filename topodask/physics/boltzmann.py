@@ -9,6 +9,7 @@ from typing import Any
 import camb
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import spherical_jn
 
 from ..errors import InputError
 
@@ -64,7 +65,19 @@ def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
         delta = np.zeros((2, lmax + 1, len(k)))
         delta[:, ell] = data.delta_p_l_k[:2] * parameters.TCMB * 1e6
     delta[1, ell] *= np.sqrt((ell - 1.0) * ell * (ell + 1) * (ell + 2))[:, None]
+    _restore_onsets(delta, ell, k * (results.tau0 - results.tau_maxvis))
     return {"k": k, "delta": delta}
+
+
+def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) -> None:
+    """Continue each Δ_ℓ to low k as j_ℓ(x), x = k times the distance to last scattering.
+
+    CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but correlations change by 0.01.
+    """
+    for ell in ells:
+        start = np.flatnonzero(delta[0, ell])[0]
+        onset = spherical_jn(ell, x[: start + 1])
+        delta[:, ell, :start] = delta[:, ell, start, None] * onset[:-1] / onset[-1]
 
 
 def read_parameters(path: Path) -> dict[str, Any]:

@@ -101,6 +101,6 @@ def _transfer(cosmology: Cosmology, lmax: int, fields: str) -> Transfer:
         spline = make_interp_spline(k, delta, k=5)  # CAMB's step is a radian; a cubic would err by 0.2%
         return {"knots": spline.t, "coefficients": spline.c}
 
-    stored = cached_arrays("transfer", [2, version("camb"), cosmology.expansion, camb_lmax], compute)
+    stored = cached_arrays("transfer", [3, version("camb"), cosmology.expansion, camb_lmax], compute)
     coefficients = np.ascontiguousarray(stored["coefficients"][:, : len(fields), : lmax + 1])
     return Transfer(cosmology, lmax, fields, BSpline(stored["knots"], coefficients, 5))
