@@ -78,9 +78,9 @@ def test_classes_seeds_and_members_of_a_list_share_no_random_numbers():
 
 def test_each_sky_of_a_list_is_of_the_manifold_that_it_names():
     skies = simulate({"it": [td.manifold("E1", L=0.02), COVER, COVER]}, n=1100)  # past one block
-    power = (abs(skies.alm.values[:, skies.ell.values == 2]) ** 2).sum(axis=1)
+    power = (abs(skies.alm.values) ** 2).sum(axis=1)
     assert skies.manifold.values[:4].tolist() == [0, 1, 2, 0]
-    np.testing.assert_array_equal(power < 30, skies.manifold == 0)  # a tiny torus has almost no quadrupole
+    np.testing.assert_array_equal(power < 600, skies.manifold == 0)  # a tiny torus lacks large scales
 
 
 def test_the_factor_is_one_task_and_the_graph_holds_no_array():

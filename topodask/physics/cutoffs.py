@@ -34,9 +34,10 @@ class BareCutoff:
 
 @dataclass(frozen=True)
 class SmoothCutoff:
-    """The modes' power fades out between `start` and `kmax` (1/Mpc), and isotropic power takes its place.
+    """The modes' power fades out between `start` and twice that (1/Mpc), and isotropic power takes its place.
 
-    A sharp edge in k would correlate clones at every distance, which a smooth one does not.
+    A sharp edge in k would correlate clones at every distance, which a smooth one does not. The sum stops
+    at `kmax`: where the fading ends, or the transfer functions do.
     """
 
     start: float
@@ -44,7 +45,7 @@ class SmoothCutoff:
 
     def weight(self, k: Array) -> Array:
         """The share of each mode's power that is summed, the same for every ℓ."""
-        return np.cos(np.pi / 2 * np.clip((k - self.start) / (self.kmax - self.start), 0, 1)) ** 2
+        return np.cos(np.pi / 2 * np.clip(k / self.start - 1, 0, 1)) ** 2
 
     def tail_spectra(self, transfer: Transfer) -> Array:
         """The spectra that are drawn isotropically in place of the rest."""
@@ -55,17 +56,30 @@ Cutoff = BareCutoff | SmoothCutoff
 
 
 def bare_cutoff(transfer: Transfer, power_fraction: float) -> BareCutoff:
-    """For each ℓ, the wavenumber below which lies this fraction of the covering space's C_ℓ, in every field."""
+    """For each ℓ, the wavenumber below which every field has this fraction of the covering space's C_ℓ."""
     power = np.cumsum(transfer.at(transfer.k)[:, LMIN:] ** 2 * transfer.dlnk, axis=-1)
     reached = (power >= power_fraction * power[..., -1:]).argmax(axis=-1).max(axis=0)
-    return BareCutoff((0.0,) * LMIN + tuple(_rounded_up(k, 3) for k in transfer.k[reached]))
+    return BareCutoff((0.0,) * LMIN + tuple(_rounded_up(k, 5) for k in transfer.k[reached]))
 
 
 def converged_cutoff(group: Group, transfer: Transfer) -> SmoothCutoff:
-    """A cutoff whose skies are within KL = 0.05 of the exact ones."""
-    kmax = max(1.5 * bare_cutoff(transfer, 0.99).kmax, 8 * transfer.lmax / group.nearest_clone())
-    kmax = _rounded_up(min(kmax, 2 * transfer.kmax), 2)
-    return SmoothCutoff(kmax / 2, kmax)
+    """A cutoff whose skies are within KL = 0.05 of the exact ones.
+
+    The constants come from measured divergences, with a wide margin: see `convergence.cutoff_divergence`.
+    """
+    distance, cosmology = group.nearest_clone(), transfer.cosmology
+    # Wavevectors leave gaps of 2π/(k · distance) between their directions, which ℓmax must not resolve.
+    for_directions = 6 * (transfer.lmax + 4) / distance
+    if cosmology.primordial is None:
+        # Short waves correlate the clones that see the same spot of last scattering. Clones beyond the
+        # horizon feel only the fading itself, which must be slow enough not to reach them.
+        for_clones = max(0.85 * bare_cutoff(transfer, 0.99).kmax, 11 * transfer.lmax / cosmology.lss_diameter)
+        if distance > cosmology.horizon_diameter:
+            for_clones = min(for_clones, 150 / (distance - cosmology.horizon_diameter))
+    else:  # a feature in the spectrum can correlate any two clones, so leave little power out
+        for_clones = bare_cutoff(transfer, 0.999).kmax
+    start = _rounded_up(max(for_directions, for_clones) / 2, 2)
+    return SmoothCutoff(start, min(2 * start, _rounded_up(transfer.kmax, 2)))
 
 
 def _rounded_up(value: float, digits: int) -> float:

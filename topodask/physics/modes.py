@@ -5,8 +5,8 @@ cosets, Σ φ(Mx + T) / √N, is a field on the manifold, with the amplitudes δ
 
     x_ℓm = Σ_k 4π √(2π² P(k) / V k³) Δ_ℓ(k) i^ℓ R_ℓm(k̂) δ′_k.
 
-A mirror of the lattice only changes the sign of R_ℓm, so the amplitudes of each orbit are added first, once for
-each pattern of signs. What is left is one matrix product for each pattern, over up to eight times fewer modes.
+A mirror of the lattice only changes the sign of R_ℓm, so the amplitudes of each orbit are added first, once
+for each pattern of signs. What is left is one matrix product a pattern, over up to eight times fewer modes.
 """
 
 import functools
@@ -85,7 +85,7 @@ class ModeSum:
         return real.reshape(size, len(skies))
 
     def _radial(self, k: NDArray[np.float64]) -> NDArray[np.float64]:
-        """What multiplies R_ℓm and the real (even ℓ) or imaginary (odd ℓ) part of √(2N) δ′_k: (field, ℓ, k)."""
+        """What multiplies R_ℓm and Re (even ℓ) or Im (odd ℓ) of √(2N) δ′_k, as (field, ℓ, k)."""
         transfer = transfer_functions(self.cosmology, self.lmax, self.fields)
         # k and −k together give i^ℓ (δ + (−1)^ℓ δ*), which is ±2 Re δ or ±2 Im δ.
         sign = (-1.0) ** ((np.arange(self.lmax + 1) + 1) // 2)

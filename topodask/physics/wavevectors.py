@@ -11,7 +11,7 @@ from .harmonics import Integers
 
 
 def integer_action(reciprocal: NDArray[np.float64], maps: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each map M, the A that takes k = n·reciprocal to Mk = nA·reciprocal. It is whole if M keeps the lattice."""
+    """For each M, the A with M(n·reciprocal) = nA·reciprocal. It is whole if M keeps the lattice."""
     return reciprocal @ maps.transpose(0, 2, 1) @ np.linalg.inv(reciprocal)
 
 

@@ -42,7 +42,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Everything but the name and the seed that determines a class. Sky i is of manifold i mod their number."""
+    """All that determines a class but its name and seed. Sky i is of manifold i mod their number."""
 
     manifolds: tuple[Manifold, ...]
     cosmology: Cosmology
@@ -109,9 +109,9 @@ def count_slabs(mode_sum: ModeSum, skies: int) -> int:
 def choose_method(
     manifolds: Any, *, lmax: int, method: str = "auto", power_fraction: float | None = None
 ) -> str:
-    """The method that `simulate` uses for one class: "cholesky", "modes", or "spectra" for the covering space.
+    """How `simulate` makes one class: "cholesky", "modes", or "spectra" for the covering space.
 
-    "auto" is the exact Cholesky wherever it exists, unless `power_fraction` asks for the paper's mode sum.
+    "auto" is the exact Cholesky wherever it exists, unless `power_fraction` asks for the mode sum.
     """
     manifolds, lmax = _as_manifolds(manifolds), whole_number("lmax", lmax, LMIN, MAX_LMAX)
     method = one_of("method", method, METHODS)
@@ -159,7 +159,7 @@ def make_recipe(
 
 
 def estimate_cost(manifolds: Any, *, n: int, **settings: Any) -> Cost:
-    """Roughly what `n` skies of one class take, without computing any. `settings` are `simulate`'s but the seed."""
+    """Roughly what `n` skies of one class take, without computing any. `settings` go to `make_recipe`."""
     return make_recipe(manifolds, **settings).cost(n)
 
 

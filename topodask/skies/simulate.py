@@ -42,10 +42,10 @@ def simulate(
 ) -> xr.Dataset:
     """`n` skies of each class, as a lazy dataset with `alm(sample, [field,] lm)` in µK.
 
-    A class is a manifold, or a list of manifolds that its skies take in turn. `method` is "cholesky" (exact,
+    A class is a manifold, or a list of them that its skies take in turn. `method` is "cholesky" (exact,
     up to ℓmax = 100), "modes" (Eq. 2.4, compact manifolds, up to 300) or "auto", which prefers the exact one.
     The mode sum's cutoff has converged, unless `power_fraction=0.99` asks for the paper's. The covering
-    space is always drawn from its full spectra. `n`, `method` and `power_fraction` may be given by class name.
+    space is always drawn from its full spectra. `n`, `method` and `power_fraction` may be given by class.
 
     A sky depends on the seed, its class (the name too) and its number in the class, and on nothing else.
     """
@@ -118,7 +118,7 @@ def _add(graph: Graph, task: Task | DataNode) -> TaskRef:
 
 
 def _add_source(graph: Graph, recipe: Recipe, manifold: Manifold) -> TaskRef:
-    """The one task whose result all of a manifold's skies are drawn from, shared between classes and calls."""
+    """The one task from which all of a manifold's skies are drawn, shared between classes and calls."""
     settings = recipe.cosmology, recipe.lmax, recipe.fields
     inputs = [manifold.to_dict(), recipe.cosmology.to_dict(), recipe.lmax, recipe.fields]
     if manifold.is_cover:
