@@ -28,8 +28,9 @@ from .settings import TOPIC, ClusterError
 logger = logging.getLogger("distributed.topodask")
 
 _ATTEMPTS = 3  # jobs in a row that may fail to bring a worker
-_SUBMISSIONS = 20  # in one step, so that a large pool is still watched while it fills
 _PAUSE = 60  # seconds without submissions after that, while other jobs do work
+_RESTART = 30  # seconds for a job that lost all its workers to bring one back
+_SUBMISSIONS = 20  # in one step, so that a large pool is still watched while it fills
 _FIRST_NOTICE, _NOTICE_EVERY = 10, 300  # seconds of waiting in the queue
 
 
@@ -133,8 +134,9 @@ class Pool:
         )
 
     async def _watch(self, job: _Job) -> None:
-        if job.running and monotonic() - job.heard > self.options.death_timeout:
-            await self._lose(job, f"ran for {self.options.death_timeout:g} s and no worker connected")
+        patience = _RESTART if job.connected else self.options.death_timeout
+        if job.running and monotonic() - job.heard > patience:
+            await self._lose(job, f"ran for {patience:g} s and no worker connected")
         elif job.is_within(1 / 3):
             self._count_interruptions(job, self._long_tasks(job))
             await self._drop(job, expected=True)

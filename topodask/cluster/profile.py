@@ -217,7 +217,7 @@ def _seconds(name: str, value: Any) -> float:
 def _dask(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         raise InputError(f"{name} must hold Dask's settings, such as `distributed.comm.timeouts.tcp: 60s`")
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, setting in (value or {}).items():
         inner = _dask(name, setting) if isinstance(setting, dict) else {"": setting}
         flat |= {f"{key}.{rest}".rstrip("."): each for rest, each in inner.items()}

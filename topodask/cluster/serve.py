@@ -79,6 +79,7 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
 
     async with _scheduler(profile, folder) as scheduler:
         scheduler.set_metadata([TOPIC], capacity(profile))
+        scheduler.handlers["stop_cluster"] = lambda: stop.set()
         pools = _pools(profile, scheduler, folder)
         contact = {"address": scheduler.address, "host": socket.gethostname(), "pid": os.getpid()}
         folder.publish(contact | {"dashboard_port": scheduler.http_server.port})

@@ -59,7 +59,7 @@ def stop(folder: ClusterFolder) -> None:
     had_jobs = folder.has_jobs.exists()
     if contact := folder.contact():
         with contextlib.suppress(OSError):  # it may be stopping already
-            _ask(folder, contact, "terminate")
+            _ask(folder, contact, "stop_cluster")
     if not folder.sweep(timeout=_STOP_SECONDS):
         host = contact["host"] if contact else "its host"
         raise ClusterError(f"cluster {folder.name} does not answer; stop it from {host}. Log: {folder.log}")

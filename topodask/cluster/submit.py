@@ -82,7 +82,7 @@ def queue_lines(out: Path) -> list[str]:
 
 
 def cancel(out: Path) -> int:
-    """End the driver's job, the scheduler and the workers' jobs of the study in `out`. Return how many jobs."""
+    """End the driver, the scheduler and the workers of the study in `out`. Return how many jobs that was."""
     folder = ClusterFolder.of_study(out)
     if not out.is_dir() and not folder.path.is_dir():
         raise InputError(f"there is no folder {out}")

@@ -1,0 +1,38 @@
+# In a clone: conda env create --file environment.yml && conda activate topodask
+name: topodask
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - astropy-base
+  - bokeh
+  - camb
+  - click
+  - cryptography
+  - dask
+  - dask-jobqueue
+  - dask-ml
+  - ducc0
+  - filelock
+  - healpy
+  - jinja2
+  - keras
+  - lazy-loader
+  - matplotlib-base
+  - netcdf4
+  - numba
+  - numpy
+  - pandas
+  - platformdirs
+  - pydantic
+  - pyyaml
+  - rich
+  - scikit-learn
+  - scipy
+  - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
+  - threadpoolctl
+  - xarray
+  - pip
+  - pip:
+      - .  # topodask, with XGBoost's CPU build

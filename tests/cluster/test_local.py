@@ -1,0 +1,121 @@
+import json
+import os
+import ssl
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+import pytest
+from distributed import Client, Event, Security, wait
+
+import topodask as td
+from topodask.cluster.folder import ClusterFolder
+
+SCRIPT = """
+import json, os, sys, psutil, topodask as td
+
+def threads():
+    import camb, numba, numpy, threadpoolctl, xgboost
+    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()] + [numba.get_num_threads()]
+
+print("the script runs", file=sys.stderr)
+before = dict(os.environ)
+with td.connect(sys.argv[1]) as client:
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    hosts = [each.laddr.ip for one in family for each in one.net_connections() if each.status == "LISTEN"]
+    seen = {"hosts": hosts, "pools": client.submit(threads).result(), "same": dict(os.environ) == before}
+    print(json.dumps(seen | client.get_metadata("topodask")))
+"""
+
+
+@pytest.fixture
+def profile(tmp_path):
+    path = tmp_path / "one.yaml"
+    path.write_text("local: {workers: 1, threads: 1, memory: 2GB}\ndashboard_port: 0\n")
+    return path
+
+
+def test_a_plain_script_gets_loopback_ports_and_one_thread_budget(tmp_path, profile):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    greedy = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "2")
+    done = subprocess.run(
+        [sys.executable, tmp_path / "script.py", profile], capture_output=True, text=True, env=greedy
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("the script runs") == 1
+    seen = json.loads(done.stdout)
+    assert len(seen["hosts"]) >= 5  # scheduler, dashboard, nanny, worker and its HTTP port
+    assert set(seen["hosts"]) == {"127.0.0.1"}
+    assert len(seen["pools"]) >= 3
+    assert set(seen["pools"]) == {1}
+    assert seen["same"]
+    assert (seen["workers"], seen["memory"], seen["gpu"]) == (1, 2 * 10**9, False)
+
+
+def test_a_task_that_kills_every_worker_fails_in_one_line(profile):
+    profile.write_text(profile.read_text() + "dask: {distributed: {scheduler: {allowed-failures: 1}}}")
+    with (
+        pytest.raises(td.TopodaskError, match="2 workers died while running doomed"),
+        td.connect(profile) as client,
+    ):
+        client.submit(os._exit, 1, key="doomed").result()
+
+
+def test_a_lasting_cluster(topodask, profile, until):
+    started = topodask("cluster", "start", profile).stdout
+    folder = ClusterFolder.named("default")
+    contact = folder.contact()
+    port = contact["dashboard_port"]
+    assert f"ssh -N -L {port}:127.0.0.1:{port} " in started
+    assert "Workers:   1" in topodask("cluster", "status").stdout
+    assert "running already" in topodask("cluster", "start", profile, check=False).stderr
+    assert [path.stat().st_mode & 0o077 for path in (folder.keys, *folder.keys.iterdir())] == [0, 0, 0]
+
+    # By name, by address and by file; a client that leaves stops nothing.
+    for target in ("default", contact["address"], folder.scheduler_file):
+        with td.connect(target) as client:
+            assert client.submit(abs, -1).result() == 1
+            assert client.dashboard_link in started
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(client.dashboard_link) as page:
+        assert b"Dask" in page.read()
+
+    # The later tasks go first, for their priority alone.
+    with td.connect("default") as low, td.connect("default", priority=5) as high:
+        gate = low.submit(lambda: Event("go").wait())
+        clock = lambda *_: __import__("time").monotonic()  # noqa: E731
+        first, second = low.map(clock, range(3), [gate] * 3), high.map(clock, range(3, 6), [gate] * 3)
+        until(lambda: len(low.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) == 7)
+        Event("go").set()
+        wait(second)
+        assert max(high.gather(second)) < min(low.gather(first))
+
+    # No certificate, and a certificate of one's own that trusts the scheduler's.
+    stranger = Security.temporary()
+    stranger.tls_ca_file = folder.security().tls_ca_file
+    for address, security in (
+        (contact["address"].replace("tls", "tcp"), None),
+        (contact["address"], stranger),
+    ):
+        with pytest.raises((OSError, ssl.SSLError)):
+            Client(address, security=security, timeout=1)
+    assert "certificate verify failed" in until(
+        lambda: "certificate" in (text := folder.log.read_text()) and text
+    )
+
+    family = [server := psutil.Process(contact["pid"]), *server.children(recursive=True)]
+    assert "Stopped" in topodask("cluster", "stop").stdout
+    assert not folder.keys.exists()
+    until(lambda: not any(one.is_running() and one.status() != "zombie" for one in family))
+    assert "No cluster" in topodask("cluster", "status").stdout
+    with pytest.raises(td.TopodaskError, match="cluster default is not running"):
+        td.connect("default")
+
+
+def test_a_missing_sbatch(tmp_path, monkeypatch, state):
+    profile = tmp_path / "site.yaml"
+    profile.write_text("slurm: {cores: 1, memory: 1GB, interface: lo}\ndashboard_port: 0\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(td.TopodaskError, match=r"`sbatch` is not on the PATH.*Log: .*scheduler\.log"):
+        td.connect(profile)
+    assert not list(state.glob("*/keys"))

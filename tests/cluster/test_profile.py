@@ -1,0 +1,105 @@
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import topodask as td
+from topodask.cluster.folder import ClusterFolder
+from topodask.cluster.profile import SHIPPED, load_profile
+from topodask.cluster.scripts import worker_script
+from topodask.cluster.settings import capacity
+from topodask.cluster.slurm import seconds
+
+JOB = "slurm:\n  cores: 8\n  memory: 16GB\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "site.yaml").write_bytes(text.encode())
+        return load_profile(tmp_path / "site.yaml")
+
+    return load
+
+
+def test_the_shipped_profiles():
+    pools = {name: list(load_profile(name).pools) for name in SHIPPED}
+    assert pools == {"local": [], "slurm": ["cpu"], "slurm-gpu": ["cpu", "gpu"]}
+
+
+def test_gpu_and_driver_jobs_inherit_the_site(load):
+    profile = load(JOB + "  processes: 2\n  partition: a\n  account: b\n  job_cpu: 9\ngpu:\n  queue: g\n")
+    assert profile.gpu.jobqueue == {"queue": "g", "account": "b"}
+    assert (profile.gpu.threads, profile.gpu.gres) == (8, "gpu:1")
+    assert (profile.driver.jobqueue, profile.driver.cores) == ({"queue": "a", "account": "b"}, 1)
+    assert capacity(profile) == {"workers": 32, "threads": 4, "memory": 8 * 10**9, "gpu": True}
+
+
+def test_a_profile_as_people_save_it(load):
+    clean = load(JOB + "  maximum_jobs: 100\n  job_script_prologue: [module load é]\n")
+    typed = "\ufeffSLURM:\r\n  Cores: '8'\r\n  memory: 16 gb\r\n  maximum-jobs: 1e2\r\n"
+    assert load(typed + "  prologue: module load é\r\n  account:\r\n") == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (JOB + "  partiton: a", "did you mean 'partition'"),
+        (JOB + "  walltime: 12:00:00", "slurm.walltime must be a SLURM time in quotes"),
+        (JOB + "  account: 0123", "slurm.account .* put it in quotes"),
+        (JOB + "  partition: a b", "slurm.partition may hold only"),
+        (JOB + "  partition: a\n  queue: b", "sets queue a second time"),
+        (JOB + "  processes: 9", "slurm.processes must be a whole number from 1 to 8"),
+        (JOB + "  minimum_jobs: 17", "slurm.minimum_jobs .* from 0 to 16"),
+        (JOB + "  idle_timeout: -1", "slurm.idle_timeout must be a positive time"),
+        (JOB + "  prologue:\n  - echo a: b", "slurm.prologue must be a list of lines"),
+        (JOB + "local:", "either a `local:` section or a `slurm:` section"),
+        ("slurm:\n  cores: 8\n  memory: 16", "slurm.memory must be a size with its unit"),
+        ("slurm:\n  cores: 8", "slurm.memory is missing"),
+        ("local:\n  workers: 0", "local.workers must be a whole number of at least 1"),
+        ("local:\ngpu:", "needs a `slurm:` section"),
+        ("- slurm", "must hold `key: value` lines"),
+    ],
+)
+def test_a_bad_profile_names_its_field(load, text, message):
+    with pytest.raises(td.InputError, match=f"site.yaml: .*{message}"):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        ("slrum", "did you mean 'slurm'"),
+        ("absent.yaml", "no file absent.yaml"),
+        ("a.json", "no scheduler file"),
+    ],
+)
+def test_an_unknown_cluster(cluster, message):
+    with pytest.raises(td.TopodaskError, match=message):
+        td.connect(cluster)
+
+
+def test_times_are_read_as_the_manual_of_sbatch_says():
+    expected = {"5": 300, "5:30": 330, "1:05:30": 3930, "2-3": 183600, "2-3:04": 183840, "2-3:04:05": 183845}
+    assert {text: seconds(text) for text in expected} == expected
+
+
+def test_the_shell_gives_a_worker_its_paths_as_text(load, out):
+    out.mkdir()
+    python = out / "python"
+    python.write_text('#!/bin/sh\nprintf "%s\\n" "$DASK_CONFIG" "$@"\n')
+    python.chmod(0o700)
+    quoted = str(out).replace("'", "''")
+    profile = load(JOB + f"  processes: 2\n  python: '{quoted}/python'\n  local_directory: '{quoted}'\n")
+    folder = ClusterFolder.named("a")
+    script = worker_script(profile.cpu, folder, "cpu", "tls://node:1")
+
+    shell = subprocess.run(
+        ["bash"], input="SLURM_JOB_ID=7\n" + script, capture_output=True, text=True, check=True
+    )
+    settings, *arguments = shell.stdout.splitlines()
+    assert Path(settings).parent == folder.path
+    assert arguments[arguments.index("--local-directory") + 1] == str(out)
+    assert "--name cpu-7 --nthreads 1" in shlex.join(arguments)
+    assert "#SBATCH --cpus-per-task=8" in script

@@ -1,0 +1,93 @@
+import shlex
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import topodask as td
+from topodask.cli import main
+from topodask.cluster.folder import ClusterFolder
+
+
+@pytest.fixture
+def study(tmp_path):
+    path = tmp_path / "my study's.yaml"
+    path.write_text(
+        yaml.safe_dump({"seed": 1, "datasets": {"skies": {"lmax": 4, "n": 10, "classes": {"cover": "E18"}}}})
+    )
+    return path
+
+
+def call(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def test_a_dry_run_prints_the_script_and_touches_nothing(study, out):
+    script = call(
+        "submit", study, "--out", out, "--begin", "now+2hours", "--after", 7, "--after", 8, "--dry-run"
+    )
+    assert script.exit_code == 0, script.output
+    lines = script.stdout.splitlines()
+    for directive in ("--begin='now+2hours'", "--dependency=afterok:7:8", "--requeue", "--signal=B:USR1@300"):
+        assert f"#SBATCH {directive}" in lines
+    words = shlex.split(next(line for line in lines if " -m topodask run " in line))
+    assert words[words.index("run") + 1 :][:3] == [str(study), "--out", str(out)]
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(("option", "value"), [("--begin", "now\n#SBATCH --hold"), ("--after", "last")])
+def test_a_bad_option_is_refused(study, out, option, value):
+    result = call("submit", study, "--out", out, option, value, "--dry-run")
+    assert result.exit_code == 1
+    assert result.stderr.startswith(f"Error: {option} must be")
+
+
+@pytest.mark.slurm
+def test_a_wrong_partition_for_the_workers_shows_at_submission(site, study, out):
+    profile = site.profile({"driver": {"partition": "main"}}, partition="nowhere")
+    result = call("submit", study, "--out", out, "--cluster", profile)
+    assert result.exit_code == 1
+    assert "invalid partition specified: nowhere" in result.stderr
+    assert not site.jobs(states="all")
+    assert not out.exists()
+
+
+@pytest.mark.slurm
+def test_scheduled_studies_share_a_lasting_cluster(site, study, out, tmp_path, topodask, until):
+    topodask("cluster", "start", site.profile(), "--name", name := f"shared-{id(site)}")
+    options = ("--cluster", name)
+    first = int(call("submit", study, "--out", out, *options, "--begin", "now+1hour").stdout)
+    second = int(
+        call("submit", study, "--out", tmp_path / "next", *options, "--after", first, "--priority", 3).stdout
+    )
+    assert f"job {first} is queued" in call("submit", study, "--out", out, *options).stderr
+    until(lambda: f"job {first}, waiting (BeginTime)" in call("status", out).stdout)
+    until(lambda: f"job {second}, waiting (Dependency)" in call("status", tmp_path / "next").stdout)
+
+    site.call("scontrol", "update", f"job={first}", "StartTime=now")
+    with td.connect(name) as notebook:
+        assert notebook.submit(abs, -1).result() == 1
+        until(lambda: not site.jobs("driver", states="PENDING,RUNNING,COMPLETING"))
+    assert site.jobs("driver", states="COMPLETED") == [first, second]
+    assert (out / "report.html").exists()
+    assert (tmp_path / "next" / "report.html").exists()
+    assert str(out / "logs" / f"driver-{first}.log") in call("status", out).stdout
+
+    assert "Stopped" in call("cluster", "stop", "--name", name).stdout
+    assert not site.jobs()
+
+
+@pytest.mark.slurm
+def test_cancel_leaves_no_job_and_no_key(site, study, out, until):
+    profile = site.profile({"driver": {"job_extra_directives": []}}, job_extra_directives=["--hold"])
+    job = int(call("submit", study, "--out", out, "--cluster", profile).stdout)
+    until(lambda: site.jobs("cpu"))
+    status = call("status", out).stdout
+    assert f"job {job}, running" in status
+    assert "1 waiting (JobHeld" in status
+    assert "ssh -N -L" in status
+
+    assert call("cancel", out).stdout == "Cancelled 2 job(s).\n"
+    assert not site.jobs()
+    assert not ClusterFolder.of_study(out).keys.exists()
+    assert "no job" in call("status", out).stdout
