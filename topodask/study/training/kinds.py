@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ...errors import InputError, one_of, real_number, whole_number
 from ...learn import costs, features, trees
 from ...learn.classifier import Design
+from ...learn.networks import plans
 from ...learn.settings import Setting, count, resolve
 from ...learn.splits import SPLITS
 from ...physics.harmonics import LMIN
@@ -28,6 +29,13 @@ class Kind:
     test_fraction: float = 0.2
     validates: bool = False  # whether as much again is set aside for validation
     lmax: int | None = None  # the most that it reads by default
+
+
+def _network(
+    settings: Mapping[str, Setting], name: str, cost: Callable[[Design, int], costs.Cost], lmax: int
+) -> Kind:
+    backends = {DEFAULT_BACKEND: "study.training.networks:network"}
+    return Kind(settings, f"learn.networks.network:{name}", backends, cost, 0.1, validates=True, lmax=lmax)
 
 
 KINDS = {
@@ -49,6 +57,9 @@ KINDS = {
         },
         costs.xgboost,
     ),
+    "cnn1d": _network(plans.CNN1D_SETTINGS, "CNN1D", plans.cnn1d_cost, lmax=50),
+    "resnet": _network(plans.RESNET_SETTINGS, "ResNet", plans.resnet_cost, lmax=19),
+    "cvnn": _network(plans.CVNN_SETTINGS, "CVNN", plans.cvnn_cost, lmax=19),
 }
 
 

@@ -52,7 +52,7 @@ def grid_search(
         if name in options or np.ndim(listed) != 1 or not len(listed):
             raise InputError(f"grid: {name} must be a list of values, and not also be fixed; got {listed!r}")
         values[name] = [check_options(kind, **{name: value}).settings[name] for value in listed]
-    job = prepare(schema.validate(skies), checked).job
+    job = prepare(schema.validate(skies), checked)
     ranks, sizes = shuffled_ranks(job.training.truth, job.training.parents, checked.seed)
     folds = whole_number("folds", folds, 2, int(sizes.min()))
     require_room(job)

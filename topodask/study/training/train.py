@@ -1,21 +1,18 @@
 """`train`: split the skies, fit a model on Dask, and score it on what it has not seen."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...learn.scores import score
 from ...learn.splits import shuffled_ranks, split_rows
 from ...skies import schema
-from ...skies.keys import factorize
 from .job import Job
 from .kinds import KINDS, Options, check_options, load
 from .model import Model, probabilities
-from .rows import coefficients, rows_of
 from .workers import reporting_lost_workers
 
 # The accuracy on the training skies is measured on about this many of them.
@@ -23,15 +20,7 @@ _TRAINING_ROWS_SCORED = 2000
 _LEAK_NOTE = "LEAKY: split by row, so rotated copies of a sky lie on both sides and the scores are too high"
 
 
-class Prepared(NamedTuple):
-    job: Job
-    classes: list[str]
-    truth: NDArray[np.int64]
-    tested: NDArray[np.bool_]
-    scored: NDArray[np.bool_]  # the tested rows and a sample of the training rows
-
-
-def prepare(skies: xr.Dataset, options: Options) -> Prepared:
+def prepare(skies: xr.Dataset, options: Options) -> Job:
     """Split valid `skies`, without computing any."""
     classes, truth = schema.classes_of(skies)
     if len(classes) < 2:
@@ -51,16 +40,8 @@ def prepare(skies: xr.Dataset, options: Options) -> Prepared:
     ranks, sizes = shuffled_ranks(truth[trained], np.flatnonzero(trained), options.seed)
     scored = tested.copy()
     scored[trained] = ranks < sizes * _TRAINING_ROWS_SCORED / trained.sum()
-    job = Job(
-        options.kind,
-        design,
-        rows_of(skies, truth, design.lmax, trained),
-        rows_of(skies, truth, design.lmax, parts == 1) if len(fractions) > 1 else None,
-        coefficients(skies, design.lmax, scored),
-        factorize(skies["provenance"].values)[0],
-        options.checkpoint,
-    )
-    return Prepared(job, [schema.class_name(name) for name in classes], truth, tested, scored)
+    classes = [schema.class_name(name) for name in classes]
+    return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
 
 
 def train(
@@ -94,12 +75,13 @@ def train(
     )
     skies = schema.validate(skies)
     instrument = schema.instrument_of(skies)
-    job, classes, truth, tested, scored = prepare(skies, options)
+    job = prepare(skies, options)
+    classes, truth, tested, scored = job.classes, job.truth, job.tested, job.scored
     entry, parents, leaky = KINDS[options.kind], skies["parent"].values, options.split == "row"
     with reporting_lost_workers(f"training {options.kind}"):
         fit = load(entry.backends[options.backend])(job)
         classifier = load(entry.classifier)(job.design, fit.arrays)
-        found = probabilities(classifier, job.scored)
+        found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
     test_scores, training_scores = (
         score(truth[rows], found[rows[scored]], parents[rows], classes, leaky=leaky)
         for rows in (tested, scored & ~tested)
@@ -111,8 +93,8 @@ def train(
         classes=tuple(classes),
         stored_lmax=schema.lmax_of(skies),
         instrument=instrument,
-        training_rows=len(job.training),
-        training_parents=len(np.unique(job.training.parents)),
+        training_rows=int(job.trained.sum()),
+        training_parents=len(np.unique(parents[job.trained])),
         history=fit.history or {},
         notes=[*fit.notes, *[_LEAK_NOTE] * leaky],
         scores=test_scores,

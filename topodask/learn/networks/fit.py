@@ -1,0 +1,141 @@
+"""Training one network from a spool. An epoch follows from the seed and its number, so a resume is exact."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from ...errors import InputError, TopodaskError
+from ...physics.rotation import rotate_alm, uniform_angles
+from ..classifier import Arrays, Design
+from . import architectures
+from .checkpoint import HISTORY, Checkpoint, Progress
+from .network import Network, as_pairs, predict, set_weights, weight_arrays
+from .saliency import input_gradients, saliency
+from .spool import Spool
+
+_SALIENCY_SKIES = 256
+_STEPS_PER_EXECUTION = 16  # so that a GPU does not wait for Python after every batch
+
+
+class Parts(NamedTuple):
+    """The class of each row of a spool, and the rows of each part."""
+
+    truth: NDArray[np.int64]
+    training: NDArray[np.int64]
+    validation: NDArray[np.int64]
+    scored: NDArray[np.int64]
+
+
+class Trained(NamedTuple):
+    arrays: Arrays
+    history: dict[str, list[float]]
+    notes: list[str]
+    probabilities: NDArray[np.float64]  # of the scored rows
+
+
+def steps_an_epoch(design: Design, rows: int) -> int:
+    """Whole batches only: a small last one would upset batch normalisation. Each epoch leaves out others."""
+    return max(1, rows // design.settings["batch_size"])
+
+
+def batches(design: Design, spool: Spool, parts: Parts, epoch: int) -> Iterator[tuple[Any, Any]]:
+    """One epoch of (skies, classes), shuffled over the whole training set."""
+    rng, size = np.random.default_rng([design.seed, epoch]), design.settings["batch_size"]
+    order = rng.permutation(parts.training)[: size * steps_an_epoch(design, len(parts.training))]
+    for rows, alm in spool.pieces(order, size):
+        if design.settings["fresh_rotations"]:
+            alm = rotate_alm(alm, uniform_angles(rng.random((len(rows), 3))))
+        for start in range(0, len(rows), size):
+            yield (
+                as_pairs(alm[start : start + size]),
+                parts.truth[rows[start : start + size]].astype(np.int32),
+            )
+
+
+def _compiled(model: keras.Model, design: Design, steps: int) -> keras.Model:
+    settings, logits = design.settings, architectures.without_softmax(model)
+    rate = settings["learning_rate"]
+    if settings["schedule"] == "cosine":
+        total = steps * settings["epochs"]
+        warmup = total // 20 + 1
+        rate = keras.optimizers.schedules.CosineDecay(0.0, total, warmup_target=rate, warmup_steps=warmup)
+    logits.compile(
+        optimizer={"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[settings["optimizer"]](rate),
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy"],
+        steps_per_execution=_STEPS_PER_EXECUTION,
+    )
+    logits.optimizer.build(logits.trainable_variables)
+    return logits
+
+
+def _load_base(model: keras.Model, path: str) -> None:
+    try:
+        model.get_layer(architectures.BASE).load_weights(path)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"weights: {path} does not hold a ResNet-50 base of this width ({str(error).splitlines()[0]})"
+        ) from None
+
+
+def _log_probabilities(logits: keras.Model, design: Design, spool: Spool, rows: NDArray[Any]) -> NDArray[Any]:
+    size = design.settings["batch_size"]
+    found = [predict(logits, alm, size) for _, alm in spool.pieces(rows, size)]
+    return log_softmax(np.concatenate(found, dtype=np.float64), axis=1)
+
+
+def _run_epoch(logits: keras.Model, design: Design, spool: Spool, parts: Parts, epoch: int) -> list[float]:
+    """Train for one epoch, and return its entries of HISTORY."""
+    steps = steps_an_epoch(design, len(parts.training))
+    trained = logits.fit(
+        batches(design, spool, parts, epoch), steps_per_epoch=steps, shuffle=False, verbose=0
+    )
+    found, truth = _log_probabilities(logits, design, spool, parts.validation), parts.truth[parts.validation]
+    validation = [-found[np.arange(len(truth)), truth].mean(), np.mean(found.argmax(axis=1) == truth)]
+    return [float(value) for value in (*trained.history["loss"], *trained.history["accuracy"], *validation)]
+
+
+def _device() -> str:
+    on_gpu = any("gpu" in device.lower() for device in keras.distribution.list_devices())
+    return f"trained on a {'GPU' if on_gpu else 'CPU'}, with {keras.backend.backend()}"
+
+
+def fit(
+    kind: type[Network], design: Design, spectra: NDArray[Any], spool: Spool, parts: Parts, folder: Path
+) -> Trained:
+    """Train, going on from the checkpoint in `folder` if there is one, and keep the best epoch."""
+    model = kind.untrained(design, spectra)
+    if path := design.settings.get("weights"):
+        _load_base(model, path)
+    logits = _compiled(model, design, steps_an_epoch(design, len(parts.training)))
+    # A model's variables include the states of its dropout's random numbers.
+    checkpoint = Checkpoint(folder, spool.power, [*model.variables, *logits.optimizer.variables])
+    progress: Progress = checkpoint.restore()
+    notes = [_device(), *[f"resumed after epoch {progress.epochs}"] * bool(progress.epochs)]
+    for epoch in range(progress.epochs, design.settings["epochs"]):
+        entries = _run_epoch(logits, design, spool, parts, epoch)
+        if not all(map(math.isfinite, entries)):
+            problem = f"the loss was not finite in epoch {epoch + 1}; lower learning_rate"
+            if not progress.epochs:
+                raise TopodaskError(f"training {model.name} failed: {problem}")
+            notes.append(f"stopped early: {problem}")
+            break
+        for name, value in zip(HISTORY, entries, strict=True):
+            progress.history[name].append(value)
+        if progress.best_epoch == progress.epochs:
+            progress.best = weight_arrays(model)
+        checkpoint.save_if_due(progress)
+    notes.append(f"kept epoch {progress.best_epoch} of {progress.epochs}")
+    set_weights(model, progress.best)
+    probabilities = np.exp(_log_probabilities(logits, design, spool, parts.scored))
+    rows = np.random.default_rng(design.seed).permutation(parts.validation)[:_SALIENCY_SKIES]
+    gradients = input_gradients(logits, spool.read(rows), parts.truth[rows], design.settings["batch_size"])
+    extras = {"spectra": spectra, "saliency": saliency(gradients, architectures.whitening(design, spectra))}
+    checkpoint.remove()
+    return Trained(progress.best | extras, progress.history, notes, probabilities)

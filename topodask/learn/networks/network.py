@@ -1,0 +1,81 @@
+"""A trained network as plain arrays. Keras loads only when one is built."""
+
+import importlib.util
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import TopodaskError
+from ..classifier import Arrays, Classifier, Design, Importance
+
+# A prediction already uses the whole thread budget, or the whole GPU.
+_predicting = threading.Lock()
+
+
+def require_keras() -> None:
+    if importlib.util.find_spec("keras") is None:
+        raise TopodaskError("the networks need Keras: pip install 'topodask[networks]', or 'topodask[gpu]'")
+
+
+def as_pairs(alm: NDArray[Any]) -> NDArray[np.float32]:
+    """Complex skies (n, field, lm) as a network takes them, (n, field, lm, Re or Im)."""
+    return np.ascontiguousarray(alm, np.complex64).view(np.float32).reshape(*alm.shape, 2)
+
+
+def predict(model: Any, alm: NDArray[Any], batch_size: int) -> NDArray[np.float32]:
+    """The outputs of a Keras model for complex skies, a batch at a time."""
+    outputs = []
+    with _predicting:
+        for start in range(0, len(alm), batch_size):
+            batch = as_pairs(alm[start : start + batch_size])
+            # Each new shape would be compiled again.
+            padded = np.resize(batch, (batch_size, *batch.shape[1:]))
+            outputs.append(model.predict_on_batch(padded)[: len(batch)])
+    return np.concatenate(outputs)
+
+
+def weight_arrays(model: Any) -> Arrays:
+    return {weight.path: np.array(weight.numpy()) for weight in model.weights}
+
+
+def set_weights(model: Any, arrays: Arrays) -> None:
+    for weight in model.weights:
+        weight.assign(arrays[weight.path])
+
+
+class Network(Classifier):
+    """Its arrays are the weights by "layer/name", `spectra` and `saliency`."""
+
+    architecture: str
+
+    @classmethod
+    def untrained(cls, design: Design, spectra: NDArray[Any]) -> Any:
+        require_keras()
+        from . import architectures
+
+        return getattr(architectures, cls.architecture)(design, spectra)
+
+    def build(self) -> Any:
+        model = self.untrained(self.design, self.arrays["spectra"])
+        set_weights(model, self.arrays)
+        return model
+
+    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+        return predict(self.estimator, alm, self.design.settings["batch_size"])
+
+    def importance(self) -> Importance:
+        return Importance(self.arrays["saliency"], {})
+
+
+class CNN1D(Network):
+    architecture = "cnn1d"
+
+
+class ResNet(Network):
+    architecture = "resnet"
+
+
+class CVNN(Network):
+    architecture = "cvnn"

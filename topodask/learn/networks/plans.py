@@ -1,0 +1,104 @@
+"""The networks' settings, layer sizes and costs (A.2 to A.4), which need no Keras."""
+
+import os
+from pathlib import Path
+
+from ...errors import InputError
+from ...physics.harmonics import LMIN, ORDERINGS, alm_size
+from ..classifier import Design
+from ..costs import Cost
+from ..settings import Setting, choice, count, fraction, number, switch
+
+CNN1D_CONVOLUTIONS = ((32, 3), (64, 5), (128, 7), (256, 9))  # filters, kernel
+CNN1D_DENSE = (512, 256, 128)
+RESNET_STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))  # filters, blocks
+RESNET_DENSE = (64, 32)
+CVNN_STAGES = (  # filters, kernel; each stage ends in a pooling by 2
+    ((32, 3), (32, 3)),
+    ((64, 3), (64, 2)),
+    ((128, 3), (64, 1), (128, 3)),
+    ((256, 3), (128, 1), (256, 3)),
+    ((512, 3), (256, 1), (512, 3), (256, 1), (512, 3)),
+)
+CVNN_DENSE = 64
+
+
+def _check_weights(name: str, value: object) -> str:
+    path = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
+    if path is None or path.suffix not in (".h5", ".keras") or not path.is_file():
+        raise InputError(f"{name} must be an existing .h5 or .keras file of ResNet-50's base, not {value!r}")
+    return str(path.resolve())
+
+
+def _schedule(epochs: int, learning_rate: float, *optimizers: str) -> dict[str, Setting]:
+    return {
+        "width": number(1.0, high=4, positive=True),
+        "epochs": count(epochs),
+        "batch_size": count(32, low=2),
+        "optimizer": choice(*optimizers),
+        "learning_rate": fraction(learning_rate),
+        "schedule": choice("constant", "cosine"),
+        "precision": choice("float32", "mixed_bfloat16"),
+        "fresh_rotations": switch(False),
+    }
+
+
+CNN1D_SETTINGS = _schedule(70, 1e-5, "adam", "sgd") | {
+    "dropout": number(0.3, low=0, high=0.95),
+    "ordering": choice(*ORDERINGS),
+    "layout": choice("appended", "interleaved", "channels"),
+    "norm": switch(False),
+    "whiten": switch(True),
+}
+RESNET_SETTINGS = _schedule(70, 1e-3, "adam", "sgd") | {
+    "dropout": number(0.5, low=0, high=0.95),
+    "ordering": choice(*ORDERINGS),
+    "weights": Setting(None, _check_weights),
+}
+CVNN_SETTINGS = _schedule(120, 2e-3, "sgd", "adam") | {"ordering": choice(*ORDERINGS)}
+
+
+def widened(design: Design, filters: int) -> int:
+    return max(1, round(filters * design.settings["width"]))
+
+
+def image_side(design: Design) -> int:
+    """The side of a·a† for ℓ ≥ 2 and m ≥ 0: 207 for temperature to ℓ = 19."""
+    return len(design.fields) * (alm_size(design.lmax) - alm_size(LMIN - 1))
+
+
+def cvnn_padding(design: Design) -> str:
+    """Table 4's unpadded convolutions, or padded ones for an image that those would shrink to nothing."""
+    side = image_side(design)
+    for stage in CVNN_STAGES:
+        side = (side - sum(kernel - 1 for _, kernel in stage)) // 2
+    return "valid" if side > 0 else "same"
+
+
+def _cost(design: Design, rows: int, *, products: float, parameters: float, activations: float) -> Cost:
+    """`products` and `activations` are those of one sky's forward pass."""
+    batch = design.settings["batch_size"]
+    a_sky = 6 * products / 8e10 + 1.5e-8 * activations + (3e-3 + 5e-9 * parameters) / batch
+    # Weights, gradients, two moments, the best weights and a checkpoint's copy; and TensorFlow itself.
+    memory = 4 * 8 * parameters + 4 * 3 * activations * batch + 1e9
+    return Cost(10 + design.settings["epochs"] * rows * a_sky, memory)
+
+
+def cnn1d_cost(design: Design, rows: int) -> Cost:
+    length = alm_size(design.lmax) * (1 if design.settings["layout"] == "channels" else 2)
+    width = design.settings["width"]
+    dense = length / 2 * 256 * 512 * width**2
+    products = length * 362_500 * width**2 + dense
+    return _cost(design, rows, products=products, parameters=dense, activations=length * 1200 * width)
+
+
+def resnet_cost(design: Design, rows: int) -> Cost:
+    area, width = image_side(design) ** 2, design.settings["width"]
+    products, activations = area * (2400 * width + 75_000 * width**2), area * (10 + 650 * width)
+    return _cost(design, rows, products=products, parameters=23.6e6 * width**2, activations=activations)
+
+
+def cvnn_cost(design: Design, rows: int) -> Cost:
+    area, width = image_side(design) ** 2, design.settings["width"]
+    products, activations = area * 145_000 * width**2, area * (10 + 500 * width)
+    return _cost(design, rows, products=products, parameters=9.3e6 * width**2, activations=activations)

@@ -1,0 +1,121 @@
+"""The backend of the networks: one task, on a GPU worker if the cluster has any."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+
+from ...errors import InputError
+from ...files import cache_folder
+from ...learn.classifier import Design
+from ...learn.networks.network import require_keras
+from ...learn.networks.spool import Spool
+from ...physics.cosmology import Cosmology
+from ...physics.transfer import transfer_functions
+from ...skies import schema
+from .job import Fit, Job
+from .kinds import KINDS, load
+from .rows import coefficients
+from .workers import compute_with_model, current_client, has_gpu_workers, require_worker_memory, task
+
+logger = logging.getLogger(__name__)
+
+_WINDOW_BYTES = 2**27
+
+
+class _Training:
+    """The task. It hides the skies' graph from Dask, which would otherwise compute them all at once."""
+
+    def __init__(self, job: Job) -> None:
+        self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint
+        self.alm = coefficients(job.skies, job.design.lmax)
+        self.cosmology = _whitening_cosmology(job)
+        masks = job.trained, ~(job.trained | job.tested), job.scored
+        self.parts = job.truth, *map(np.flatnonzero, masks)
+        self.name = _checkpoint_name(job)
+
+    def __call__(self, on_worker: bool) -> Fit:
+        require_keras()
+        from ...learn.networks.fit import Parts, fit
+
+        with Spool(
+            self.design.sky_shape, distributed.get_worker().local_directory if on_worker else None
+        ) as spool:
+            # While it waits for its skies the task gives up its place, or a lone worker could not make them.
+            with distributed.worker_client() if on_worker else contextlib.nullcontext():
+                for window in _windows(self.alm):
+                    spool.append(window.compute())
+            folder = (self.folder or cache_folder() / "checkpoints") / self.name
+            network = load(KINDS[self.kind].classifier)
+            return Fit(
+                *fit(
+                    network,
+                    self.design,
+                    _spectra(self.cosmology, self.design),
+                    spool,
+                    Parts(*self.parts),
+                    folder,
+                )
+            )
+
+
+def _windows(alm: da.Array) -> list[da.Array]:
+    """Runs of whole blocks, each few enough to hold in memory."""
+    blocks = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
+    return [alm.blocks[start : start + blocks] for start in range(0, alm.numblocks[0], blocks)]
+
+
+def _whitening_cosmology(job: Job) -> Cosmology:
+    """The first sky's cosmology, or the default. It only sets a scale, which must be one for all classes."""
+    return schema.cosmology_of(job.skies.isel(sample=[0])) or Cosmology()
+
+
+def _spectra(cosmology: Cosmology, design: Design) -> Any:
+    return transfer_functions(cosmology, design.lmax, design.fields).spectra().diagonal().T.copy()
+
+
+def _checkpoint_name(job: Job) -> Path:
+    """A name that follows from all that decides the result, so that only the same training resumes."""
+    key = hashlib.sha256(json.dumps(dataclasses.asdict(job.design), sort_keys=True).encode())
+    for array in (
+        job.skies["parent"].values,
+        schema.angles_of(job.skies),
+        job.truth,
+        job.trained,
+        job.tested,
+    ):
+        key.update(array.tobytes())
+    return Path(f"{job.kind}-{key.hexdigest()[:20]}")
+
+
+def network(job: Job) -> Fit:
+    notes, client, on_gpu = [], current_client(), has_gpu_workers()
+    if job.design.settings["fresh_rotations"]:
+        if not schema.is_ideal(job.skies):
+            raise InputError(
+                "fresh_rotations would turn the mask with the sky; rotate the skies before observing"
+            )
+        if not schema.is_rotated(job.skies):
+            notes.append(
+                "the training skies were rotated afresh, but the scores are those of unrotated skies"
+            )
+    if not on_gpu:
+        memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
+        require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")
+    if client is None:
+        fit = task(f"train-{job.kind}", _Training(job), False).compute(scheduler="synchronous")
+    else:
+        if not on_gpu:
+            logger.warning("%s trains on a CPU worker, as this cluster has no GPU workers", job.kind)
+        with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
+            training = task(f"train-{job.kind}", _Training(job), True)
+        fit = compute_with_model(training)
+    return fit._replace(notes=[*fit.notes, *notes])
