@@ -70,10 +70,11 @@ def test_a_resolved_preset_reads_back_as_itself(preset, tmp_path):
         codecs.BOM_UTF8 + TEXT.encode(),
         TEXT.encode("utf-16"),
         TEXT.replace("n: 100", "n: 1e2").replace("L: 0.5", "L: 5e-1").encode(),
+        TEXT.replace("5}", "'5'}", 2).replace("0.'5'", "'0.5'").encode(),
         TEXT.replace("E1", "e1").replace("lmax", "Lmax").encode(),
         TEXT.replace("cover: E18", "cover: {manifold: E18, method: }").encode(),
     ],
-    ids=["crlf", "bom", "utf-16", "exponents", "case", "empty value"],
+    ids=["crlf", "bom", "utf-16", "exponents", "quoted numbers", "case", "empty value"],
 )
 def test_files_as_people_save_them_give_the_clean_study(content, tmp_path):
     assert from_bytes(tmp_path, content).model_dump() == load_study(STUDY).model_dump()
@@ -96,7 +97,7 @@ def test_class_names_stay_as_typed(tmp_path):
         ("datasets.skies.n", None, "n, the number of skies a class, is missing for 'torus'"),
         ("datasets.skies.fields", "EB", "allowed: T, TE"),
         ("datasets.skies.classes", ["E1"], r"datasets\.skies\.classes: must be"),
-        ("datasets.skies.classes.torus.L", -1, r"classes\.torus: L .* must be a finite number"),
+        ("datasets.skies.classes.torus.L", -1, r"classes: torus: L .* must be a finite number"),
         ("datasets.skies.classes.torus.L", float("nan"), "must be a finite number"),
         ("datasets.skies.classes.torus.alpha", 0, "degenerate"),
         ("datasets.skies.classes.torus.methd", "modes", "did you mean 'method'"),
@@ -157,6 +158,20 @@ def test_a_model_can_be_swept_too():
         "forest max_depth=2": ("forest", 2),
         "forest max_depth=4": ("forest", 4),
     }
+
+
+def test_priors_are_drawn_from_the_datasets_seed_and_differ_between_classes():
+    prior = {"manifold": "E1", "L": {"uniform": [0.5, 0.9]}, "draws": 3}
+
+    def sizes(seed):
+        study = load_study(changed("seed", seed, "datasets.skies.classes", {"a": prior, "b": prior}))
+        return [
+            m.nearest_clone for entry in study.datasets["skies"].classes.values() for m in entry.manifolds
+        ]
+
+    assert sizes(1) == sizes(1)
+    assert len({*sizes(1), *sizes(2)}) == 12
+    assert all(0.5 <= size <= 0.9 for size in sizes(1))
 
 
 def test_a_table_is_found_beside_the_study_and_saved_inside_it(tmp_path):

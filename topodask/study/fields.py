@@ -56,15 +56,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        given = cls.spelled_out(given)
         if not isinstance(given, dict):
             raise InputError(f"expected the keys {', '.join(cls.model_fields)}, not {given!r}")
         keys = [one_of("key", key, [*cls.model_fields]) for key in given]
         if len(set(keys)) < len(keys):
             raise InputError(f"{max(keys, key=keys.count)!r} is given twice")
         return {key: value for key, value in zip(keys, given.values(), strict=True) if value is not None}
-
-    @classmethod
-    def spelled_out(cls, given: Any) -> Any:
-        """Turn this section's short forms into its keys."""
-        return given

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import views, workflow
 from .folder import FORMAT_VERSION, StudyFolder, slug
+from .limit import is_above
 from .load import dump_study
 from .spec import Study
 from .stages import Stage
@@ -76,6 +77,13 @@ def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
     experiment = study.experiments[name]
     parents = sum(experiment.counts(study.datasets[experiment.dataset]).values())
     swept = experiment.swept or {}
+    models = [_model(study, folder, name, model) for model in experiment.models]
+    limit = None
+    if experiment.bayes_limit:
+        record = folder.finished(workflow.limit_stage(study, folder, name).key)
+        limit = {"seconds": record["seconds"], **record["result"]}
+        for model in models:
+            model["above_limit"] = is_above(model, limit)
     return {
         "name": name,
         "slug": slug(name),
@@ -88,8 +96,8 @@ def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
         "rows": parents * experiment.copies,
         "rotated_path": None if experiment.rotation == "none" else workflow.rotation_name(experiment),
         "leaks": views.leaks(study, experiment),
-        "bayes_limit": None,
-        "models": [_model(study, folder, name, model) for model in experiment.models],
+        "bayes_limit": limit,
+        "models": models,
     }
 
 

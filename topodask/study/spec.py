@@ -5,17 +5,28 @@ Dumping a `Study` gives a file that reads back to the same study.
 """
 
 import difflib
+from itertools import chain
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 from ..errors import InputError, one_of, real_number, whole_number
 from ..physics.cosmology import Cosmology
 from ..physics.harmonics import FIELDS
 from ..physics.manifolds import Manifold
+from ..physics.priors import draw_manifolds, is_prior
+from ..skies.keys import key_of
 from .fields import Count, Fraction, Lmax, Name, Section, Seed, beside_study, choice, member, within
 from .sweeps import expand
-from .training.kinds import KINDS, check_options
+from .training.kinds import check_options
 
 _AS_DICT = PlainSerializer(lambda value: value.to_dict())
 
@@ -37,39 +48,52 @@ def _cosmology(value: Any, info: ValidationInfo) -> Cosmology:
     )
 
 
-def _manifold(value: Any) -> Manifold:
-    if isinstance(value, Manifold):
-        return value
-    return Manifold.from_dict(value if isinstance(value, dict) else {"name": value})
-
-
 class SkyClass(Section):
     """One class of a dataset: a manifold, or a finite list of them."""
 
-    manifolds: list[Annotated[Manifold, PlainValidator(_manifold), _AS_DICT]]
+    manifolds: list[Annotated[InstanceOf[Manifold], _AS_DICT]]
     n: Count | None = None
     method: Annotated[str, choice("auto", "cholesky", "modes")] = "auto"
     power_fraction: Fraction | None = None
 
-    @classmethod
-    def spelled_out(cls, given: Any) -> Any:
-        """`E18`, or `{manifold: E1, L: 0.5}` with the manifold's parameters beside the class's own keys."""
-        if isinstance(given, str | Manifold):
-            return {"manifolds": [_manifold(given)]}
-        if isinstance(given, list):
-            return {"manifolds": given}
-        if not isinstance(given, dict) or "manifolds" in given:
-            return given
-        keys = ["manifold", "n", "method", "power_fraction"]
-        own = {str(key).lower(): value for key, value in given.items() if str(key).lower() in keys}
-        parameters = {str(key): value for key, value in given.items() if str(key).lower() not in keys}
-        name = own.pop("manifold", None)
-        for key in parameters:
-            if difflib.get_close_matches(key, keys, cutoff=0.75):  # or else the manifold will suggest its own
-                one_of("key", key, keys)
-        if name is None:
-            raise InputError("a class needs its manifold, as in {manifold: E1, L: 0.5}")
-        return own | {"manifolds": [_manifold(parameters | {"name": name})]}
+
+def _classes(given: Any, info: ValidationInfo) -> Any:
+    """The classes with their manifolds built, or drawn from their priors."""
+    if not isinstance(classes := expand(given), dict):
+        return classes
+    for name, body in classes.items():
+        with within(name):
+            body = _listing_manifolds(body)
+            if not isinstance(entries := body["manifolds"], list) or not entries:
+                raise InputError(f"manifolds must be a list of at least one, not {entries!r}")
+            seeds = [key_of([info.data.get("seed"), name, place]) for place in range(len(entries))]
+            classes[name] = body | {"manifolds": list(chain.from_iterable(map(_manifolds, entries, seeds)))}
+    return classes
+
+
+def _listing_manifolds(given: Any) -> dict[str, Any]:
+    """The long form of `E18`, of a list, or of `{manifold: E1, L: 0.5, n: 100}`."""
+    if not isinstance(given, dict):
+        return {"manifolds": given if isinstance(given, list) else [given]}
+    if "manifolds" in given:
+        return given
+    keys = ["manifold", "n", "method", "power_fraction"]
+    own = {str(key).lower(): value for key, value in given.items() if str(key).lower() in keys}
+    parameters = {str(key): value for key, value in given.items() if str(key).lower() not in keys}
+    for key in parameters:
+        if difflib.get_close_matches(key, keys, cutoff=0.75):  # or else the manifold will suggest its own
+            one_of("key", key, keys)
+    if "manifold" not in own and "generators" not in parameters:
+        raise InputError("a class needs its manifold, as in {manifold: E1, L: 0.5}")
+    name = {"name": own.pop("manifold")} if "manifold" in own else {}
+    return own | {"manifolds": [parameters | name]}
+
+
+def _manifolds(entry: Any, seed: int) -> list[Manifold]:
+    if isinstance(entry, Manifold):
+        return [entry]
+    entry = entry if isinstance(entry, dict) else {"name": entry}
+    return draw_manifolds(entry, seed=seed) if is_prior(entry) else [Manifold.from_dict(entry)]
 
 
 class Dataset(Section):
@@ -79,7 +103,7 @@ class Dataset(Section):
     n: Count | None = None
     fields: Annotated[str, choice(*FIELDS)] = "T"
     seed: Seed
-    classes: Annotated[dict[str, SkyClass], BeforeValidator(expand)]
+    classes: Annotated[dict[str, SkyClass], BeforeValidator(_classes)]
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -89,8 +113,6 @@ class Dataset(Section):
             sky_class.n = sky_class.n or self.n
             if sky_class.n is None:
                 raise InputError(f"n, the number of skies a class, is missing for {name!r}")
-            if not sky_class.manifolds:
-                raise InputError(f"{name!r} has no manifolds")
         return self
 
     @property
@@ -121,6 +143,18 @@ def _models(given: Any) -> Any:
     return expand(models)
 
 
+class BayesLimit(Section):
+    """How the exact likelihood's accuracy is measured: on up to `n` skies a class, to `lmax`."""
+
+    n: Count = 1000
+    lmax: Lmax = 0
+
+
+def _switch(given: Any) -> Any:
+    """`true` stands for a section with its defaults."""
+    return {} if given is True else None if given is False else given
+
+
 class Experiment(Section):
     """One view of a dataset, and the models trained on it. Empty defaults come from the dataset."""
 
@@ -133,6 +167,7 @@ class Experiment(Section):
     save: bool = False
     split: Annotated[str, choice("parent", "manifold", "row")] = "parent"
     models: Annotated[dict[str, dict[str, Any]], BeforeValidator(_models)] = Field({})
+    bayes_limit: Annotated[BayesLimit | None, BeforeValidator(_switch)] = None
     test: Name | None = None
     baseline: Name | None = None
     swept: dict[str, Any] | None = None
@@ -161,8 +196,10 @@ class Experiment(Section):
         self.lmax = whole_number("lmax", self.lmax or dataset.lmax, 2, dataset.lmax)
         if self.copies > 1 and self.rotation != "random":
             raise InputError("copies above 1 needs rotation: random")
-        if self.models and len(self.classes) < 2:
-            raise InputError("classes: a model needs at least two")
+        if (self.models or self.bayes_limit) and len(self.classes) < 2:
+            raise InputError("classes: telling them apart needs at least two")
+        if limit := self.bayes_limit:
+            limit.lmax = whole_number("bayes_limit.lmax", limit.lmax or self.lmax, 2, self.lmax)
         if self.test is not None:
             self.test = member("test", self.test, datasets)
             with within("test"):
@@ -182,16 +219,16 @@ class Experiment(Section):
             )
 
     def _resolve_model(self, name: str, seed: int) -> None:
-        options = self.models[name]
-        options["kind"] = one_of("kind", options.get("kind"), KINDS)
-        options.setdefault("seed", seed)
-        if "split" in options:
+        given = {"seed": seed} | {key: value for key, value in self.models[name].items() if value is not None}
+        if "split" in given:
             raise InputError("split belongs to the experiment")
-        if "checkpoint" in options:
+        if "checkpoint" in given:
             raise InputError("checkpoint cannot be set; a study keeps checkpoints in its own folder")
-        if options.get("lmax") is not None:
-            options["lmax"] = whole_number("lmax", options["lmax"], 2, self.lmax)
-        check_options(options["kind"], **self.train_options(name))
+        checked = check_options(given.pop("kind", None), split=self.split, **given)
+        whole_number("lmax", checked.lmax or self.lmax, 2, self.lmax)
+        # Only what was given is kept, so that a setting added by a later version retrains nothing.
+        values = checked._asdict() | checked.settings
+        self.models[name] = {key: values[one_of("key", key, values)] for key in ["kind", *given]}
 
 
 class Published(Section):

@@ -36,7 +36,7 @@ def summarize(
         manifolds, cosmology, lmax, schema.fields_of(skies)
     )
     blocks, (arrays, kl), example = dask.compute(sums, theory, alm[0])
-    mean = {name: sum(block[name] for block in blocks) / len(alm) for name in blocks[0]}
+    mean = {name: np.sum([block[name] for block in blocks], axis=0) / len(alm) for name in blocks[0]}
     arrays |= {
         "count": np.array(len(alm)),
         "example": example.astype(complex),

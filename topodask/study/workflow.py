@@ -1,17 +1,20 @@
 """The stages that a study consists of: what each does, what it needs, and what it roughly costs."""
 
+import shutil
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from ..physics.harmonics import alm_size
 from ..skies import schema
+from ..skies.rotate import rotate
 from ..skies.simulate import estimate_cost as simulation_cost
 from ..skies.store import save
-from . import summary, views
+from . import limit, summary, views
 from .folder import StudyFolder, slug
 from .spec import Experiment, Study
 from .stages import Cost, Stage, stage_key
+from .training.kinds import KINDS
 from .training.kinds import estimate_cost as training_cost
 
 # Rough CPU seconds for a byte of coefficients: written, checked and synced; read, rotated or summed.
@@ -29,6 +32,7 @@ def stages_of(study: Study, folder: StudyFolder) -> list[Stage]:
         stages += [
             scoring_stage(study, folder, name, model) for model in experiment.models if experiment.test
         ]
+        stages += [limit_stage(study, folder, name)] if experiment.bayes_limit else []
     stages += _rotation_stages(study, folder)
     for name, dataset in study.datasets.items():
         stages += [summary_stage(study, folder, name, label) for label in dataset.classes]
@@ -161,9 +165,13 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     def work() -> dict[str, Any]:
         from .training.train import train
 
-        trained = train(views.seen(study, folder, experiment, experiment.dataset, counts), kind, **options)
+        checkpoint = folder.path / "checkpoints" / key if KINDS[kind].validates else None
+        skies = views.seen(study, folder, experiment, experiment.dataset, counts)
+        trained = train(skies, kind, checkpoint=checkpoint, **options)
         path.parent.mkdir(parents=True, exist_ok=True)
         trained.save(path)
+        if checkpoint is not None:
+            shutil.rmtree(checkpoint, ignore_errors=True)
         return trained.to_dict()
 
     def cost() -> Cost:
@@ -217,6 +225,36 @@ def scoring_stage(study: Study, folder: StudyFolder, name: str, model: str) -> S
         rows,
         needs=(training.key, _dataset_key(study, test)),
         remark=partial(_accuracy, views.leaks(study, experiment)),
+    )
+
+
+def limit_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
+    """The Bayes limit of an experiment. Experiments that differ only in size or models share it."""
+    experiment = study.experiments[name]
+    dataset, settings = study.datasets[experiment.dataset], experiment.bayes_limit
+    assert settings is not None
+    counts = limit.sample_sizes(experiment.counts(dataset), dataset.counts, settings.n)
+    classes = {label: dataset.classes[label].manifolds for label in counts}
+    orientation = "unknown" if experiment.rotation == "random" else "known"
+
+    def work() -> dict[str, Any]:
+        skies = schema.truncate(views.stored(study, folder, experiment.dataset, counts), settings.lmax)
+        if orientation == "unknown":
+            skies = rotate(skies, seed=dataset.seed)
+        return {"scores": limit.bayes_scores(skies, classes, orientation).to_dict(), "lmax": settings.lmax}
+
+    def cost() -> Cost:
+        rows = sum(counts.values())
+        return limit.estimate_cost(classes, rows, settings.lmax, dataset.fields, study.cosmology, orientation)
+
+    return Stage(
+        f"Bayes limit of {name}",
+        stage_key("limit", views.identity(study, experiment.dataset, counts), settings.lmax, orientation),
+        work,
+        cost,
+        sum(counts.values()),
+        needs=(_dataset_key(study, experiment.dataset),),
+        remark=partial(_accuracy, []),
     )
 
 

@@ -17,11 +17,11 @@ _MAX_ROC_CLASSES = 8
 _MIN_BIN_ROWS = 20
 _CAPTIONS = {
     "confusion": "Held-out skies: the percentage of each true class given each label.",
-    "curves": "Detections against false alarms, for one class against the rest (ROC), and how often the chosen "
-    f"label is right at each stated probability (bins of at least {_MIN_BIN_ROWS} skies). The dotted lines are "
-    "chance and perfect calibration.",
-    "importance": "Each model's feature importance (for a network, its saliency): the share of every coefficient, "
-    "and the sums over its real and imaginary parts by ℓ and by m.",
+    "curves": "Detections against false alarms, for one class against the rest (ROC), and how often the "
+    f"chosen label is right at each stated probability (bins of at least {_MIN_BIN_ROWS} skies). The dotted "
+    "lines are chance and perfect calibration.",
+    "importance": "Each model's feature importance (for a network, its saliency): the share of every "
+    "coefficient, and the sums of those shares by ℓ and by m.",
     "training": "Each network's accuracy by epoch. The epoch with the best validation accuracy is kept.",
 }
 
@@ -64,7 +64,7 @@ def _curves(models: list[Results]) -> Figure:
     figure, (*rocs, calibration) = panels(len(classes) + 1, width=2.9, height=2.6, columns=3)
     lines = []
     for model, colour in zip(models, itertools.cycle(COLOURS)):
-        style = {"color": "k", "ls": "--"} if model.get("is_limit") else {"color": colour}
+        style: dict[str, Any] = {"color": "k", "ls": "--"} if model.get("is_limit") else {"color": colour}
         for axes, name in zip(rocs, classes, strict=True):
             roc = model["scores"]["roc"][name]
             axes.plot(roc["false_alarm"], roc["detection"], lw=1.3, **style)

@@ -64,16 +64,16 @@ def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
     for axes, name, mean, std in zip(axes_list, names, arrays["alm_mean"], arrays["alm_std"], strict=False):
         for part, text, colour in _PARTS:
             centre, spread = part(mean[order]), part(std[order])
-            style = {"color": colour, "drawstyle": "steps-mid"}
+            style: dict[str, Any] = {"color": colour, "drawstyle": "steps-mid"}
             axes.plot(position, centre + spread, position, centre - spread, lw=1, **style)
             axes.plot(position, centre, lw=0.8, label=text, **style)
         axes.set(title=label(name, 50), ylabel="µK", xlabel="ℓ, with m = 0…ℓ within each")
         _blocks(axes, np.cumsum([0, *ell + 1]) - 0.5, ell)
-    axes_list[0].legend(ncols=2, loc="upper right")
+    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
 
 
-def _whitened(arrays: Arrays) -> NDArray[np.complex128]:
+def _whitened(arrays: Arrays) -> NDArray[Any]:
     """The example skies over the covering space's √Cℓ."""
     ell, _ = healpy_lm(lmax_of(arrays["example"].shape[1]))
     return arrays["example"] / np.sqrt(arrays["cl_cover"][np.maximum(ell, 2)])
@@ -125,9 +125,9 @@ def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Fi
         mean, std = (part(arrays[key][pair][:, order]) for key in ("alm_mean", "alm_std"))
         (varies,) = np.nonzero(std.min(0) > 0)
         mean, std = mean[:, varies], std[:, varies]
-        style = {"color": colour, "ms": 2.5, "label": text}
-        means.plot(varies, (mean[1] - mean[0]) / np.sqrt((std**2 / counts).sum(0)), ".", **style)
-        spreads.plot(varies, np.log(std[1] / std[0]) / np.sqrt((0.5 / counts).sum()), ".", **style)
+        dots: dict[str, Any] = {"color": colour, "ms": 2.5, "label": text}
+        means.plot(varies, (mean[1] - mean[0]) / np.sqrt((std**2 / counts).sum(0)), ".", **dots)
+        spreads.plot(varies, np.log(std[1] / std[0]) / np.sqrt((0.5 / counts).sum()), ".", **dots)
     for axes, what in ((means, "mean"), (spreads, "scatter")):
         axes.axhspan(-2, 2, color="0.92", zorder=0)
         axes.set(xlabel="coefficient, in (ℓ, m) order", ylabel=f"difference in {what}  [σ]")
@@ -214,11 +214,11 @@ _FIGURES = (
         "covariances",
         _covariances,
         "The covariance of the lowest coefficients, relative to the covering space's spectrum, "
-        "with m = −ℓ…ℓ within each ℓ (as in the paper's Figure 4). A class of several manifolds shows its first.",
+        "with m = −ℓ…ℓ within each ℓ (as in the paper's Figure 4). A list of manifolds shows its first.",
     ),
 )
 _GENERATORS_CAPTION = (
-    "One universe made by two methods (as in the paper's Figures 11 and 12). Left: the spectra with their scatter, "
-    "and their ratio with its standard error. Right: each coefficient's difference in standard errors; if the "
-    "methods agree, 95% lie in the grey band."
+    "One universe made by two methods (as in the paper's Figures 11 and 12). Left: the spectra with their "
+    "scatter, and their ratio with its standard error. Right: each coefficient's difference in standard "
+    "errors; if the methods agree, 95% lie in the grey band."
 )

@@ -21,7 +21,7 @@ _AXIS_NAMES = {"n": "skies in all (training and test)", "lmax": "ℓmax"}
 
 
 def sweep_pictures(experiments: list[Results]) -> Iterator[Picture]:
-    """A figure for each numeric variable of each sweep, with a panel for each setting of the other variables."""
+    """A figure for each numeric variable of each sweep, and a panel for each value of the others."""
     groups = defaultdict(list)
     for experiment in experiments:
         if experiment["models"] or experiment["bayes_limit"]:
@@ -78,7 +78,7 @@ def _panel(axes: Axes, members: list[Results], variable: str, colours: dict[str,
         )
         for at, model in points:
             if "published" in model:
-                star = {"ms": 12, "mfc": "none", "color": colour}
+                star: dict[str, Any] = {"ms": 12, "mfc": "none", "color": colour}
                 (handles[f"{name}, published"],) = axes.plot(at, model["published"]["accuracy"], "*", **star)
     if all(member["bayes_limit"] for member in members):
         accuracy, low, high = _columns([member["bayes_limit"]["scores"] for member in members])
