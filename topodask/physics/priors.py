@@ -18,16 +18,16 @@ _DECIMALS = 9  # drawn values are part of a class's identity, so they must not c
 
 
 def is_prior(description: Mapping[str, Any]) -> bool:
-    """Whether a manifold's description needs `draw_manifolds`, and is not just the arguments of `manifold`."""
+    """Whether a description needs `draw_manifolds`, and is not just the arguments of `manifold`."""
     return "draws" in description or "clone_distance" in description or _is_random(description)
 
 
 def draw_manifolds(description: Mapping[str, Any], *, seed: int) -> list[Manifold]:
     """`draws` manifolds from the arguments of `manifold`, any of which may be a prior.
 
-    A prior is {"uniform": [low, high]}, {"log_uniform": [low, high]} or {"choice": [values]}. `observer` may
-    hold priors, or be "uniform": anywhere in the manifold. `clone_distance`, a length or a prior, rescales each
-    manifold and its observer so that the nearest clone is that far away. More draws extend the same list.
+    A prior is {"uniform": [low, high]}, {"log_uniform": [low, high]} or {"choice": [values]}. `observer`
+    may hold priors, or be "uniform": anywhere in the manifold. `clone_distance`, a length or a prior, scales
+    each manifold and its observer so that the nearest clone is that far. More draws extend the same list.
 
     >>> [space] = draw_manifolds({"name": "E2", "Lz": 0.5, "clone_distance": 0.8}, seed=0)
     >>> space
@@ -95,7 +95,7 @@ def _draw(field: str, prior: Any, draw: tuple[int, int]) -> Any:
 
 
 def _with_unit_size(values: dict[str, Any], distance: float, observer: Any) -> dict[str, Any]:
-    """Give the lengths that are left out a value, since only their ratios count when the scale comes later."""
+    """Give a value to the lengths that are left out. Only their ratios count, as the scale comes later."""
     if "generators" in values:
         return values
     name = one_of("manifold", values.get("name"), TOPOLOGIES)

@@ -44,7 +44,7 @@ def square_root(matrix: Matrix) -> Matrix:
         vectors *= values.clip(min=0) ** 0.25
         return vectors @ vectors.T
     del shifted
-    return np.linalg.cholesky(matrix)
+    return np.asarray(np.linalg.cholesky(matrix), np.float64)
 
 
 def factor_bytes(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str) -> int:

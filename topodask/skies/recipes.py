@@ -28,8 +28,8 @@ _SECONDS_PER_FLOP = 1e-11
 _SECONDS_PER_NORMAL = 3e-9
 _SECONDS_PER_HARMONIC = 2e-9
 _SECONDS_PER_ORBIT = 2e-6
-_SECONDS_PER_ENTRY = 6e-7  # of a covariance
-_SLAB_SECONDS = 4.0
+_SECONDS_PER_ENTRY = 2.5e-7  # of a covariance
+_SLAB_SECONDS = 2.0
 
 
 class Cost(NamedTuple):
