@@ -5,7 +5,16 @@ from .physics.cosmology import Cosmology as Cosmology
 from .physics.manifolds import Manifold as Manifold
 from .physics.manifolds import manifold as manifold
 from .skies.arrays import as_skies as as_skies
+from .skies.evidence import align as align
+from .skies.evidence import evidence as evidence
+from .skies.export import export as export
+from .skies.inference import forecast as forecast
+from .skies.inference import size_posterior as size_posterior
+from .skies.instrument import Instrument as Instrument
+from .skies.instrument import observe as observe
+from .skies.read import read_sky as read_sky
 from .skies.rotate import rotate as rotate
+from .skies.schema import provenance as provenance
 from .skies.simulate import simulate as simulate
 from .skies.store import open_dataset as open_dataset
 from .skies.store import save as save

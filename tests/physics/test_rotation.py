@@ -1,7 +1,6 @@
 import healpy as hp
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 from topodask.physics import harmonics, rotation
 
@@ -55,14 +54,6 @@ def test_the_matrix_carries_the_pattern_with_it():
         real @ harmonics.real_harmonics(points, 6),
         atol=1e-12,
     )
-
-
-@pytest.mark.parametrize("ell", [2, 3, 8])
-def test_quarter_turn_is_about_x(ell):
-    points = np.random.default_rng(2).normal(size=(40, 3))
-    moved = Rotation.from_euler("x", -np.pi / 2).apply(points)
-    before, after = (harmonics.real_harmonics(n, ell, lmin=ell) for n in (points, moved))
-    np.testing.assert_allclose(rotation.quarter_turn(ell) @ before, after, atol=1e-12)
 
 
 def test_composition_and_the_poles():

@@ -9,7 +9,7 @@ TOY_BLOCK = 8
 
 
 class Toys:
-    """Lazy skies of white noise, which need no CAMB, in blocks of TOY_BLOCK. `drawn` lists the blocks computed."""
+    """Lazy skies of white noise, which need no CAMB. `drawn` lists the blocks that were computed."""
 
     def __init__(self):
         self.drawn, self.failing = [], set()

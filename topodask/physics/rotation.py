@@ -81,18 +81,7 @@ def rotate_real(real: NDArray[Any], angles: ArrayLike) -> NDArray[Any]:
     return harmonics.to_real(rotate_alm(harmonics.from_real(real), angles))
 
 
-def quarter_turn(ell: int) -> Floats:
-    """J, the turn by −90° about x, on the real basis m = −ℓ…ℓ. It gives Ry(θ) = J Rz(θ) Jᵀ."""
-    weight = np.where(np.arange(ell + 1) == 0, 1.0, np.sqrt(2))
-    m = np.arange(-ell, ell + 1)
-    sine = m < 0
-    delta = (_wigner_d_right_angle(ell) * np.outer(weight, weight))[np.ix_(abs(m), abs(m))]
-    about_y = delta * ((sine[:, None] == sine) & ((ell + m[:, None] + m + sine) % 2 == 0))
-    about_z = np.diag(np.cos(m * np.pi / 2).round()) - np.diag(np.sin(m * np.pi / 2).round())[:, ::-1]
-    return about_z.T @ about_y.T @ about_z
-
-
-def _wigner_d_right_angle(ell: int) -> Floats:
+def wigner_d_right_angle(ell: int) -> Floats:
     """d^ℓ_{m′m}(π/2) for m′, m ≥ 0, by the stable recurrence down from m′ = ℓ (Trapani and Navaza 2006)."""
     m = np.arange(ell + 1)
     d = np.zeros((ell + 2, ell + 1))
@@ -109,7 +98,7 @@ def _packed_blocks(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArr
     """The blocks of Yᵀ and of Y, flattened in the order in which `_turn` uses them."""
     backward, forward = [], []
     for ell in range(lmax + 1):
-        d = _wigner_d_right_angle(ell)
+        d = wigner_d_right_angle(ell)
         both_signs = np.where(np.arange(ell + 1) == 0, 1.0, 2.0)  # a_ℓ,−m is not stored
         # The corners of d would be denormal in single precision, which is slow.
         d[np.abs(d) < 1e-20] = 0

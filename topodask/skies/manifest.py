@@ -143,8 +143,8 @@ def read(folder: Path) -> Manifest | None:
         raise InputError(f"{folder} holds no dataset of skies: its {FILE} describes something else")
     if isinstance(version := body.get("format_version"), int) and version > schema.FORMAT_VERSION:
         raise InputError(
-            f"{folder} has format version {version}, which is newer than the {schema.FORMAT_VERSION} that this"
-            " topodask reads; upgrade topodask"
+            f"{folder} has format version {version}, which is newer than the {schema.FORMAT_VERSION}"
+            " that this topodask reads; upgrade topodask"
         )
     if body.pop("sha256", None) != digest(body):
         raise StoreError(f"{folder / FILE} is damaged: it was changed after topodask wrote it")

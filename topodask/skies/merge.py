@@ -55,7 +55,7 @@ def identities(table: Table) -> Keys:
 
 
 def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table]) -> Rows:
-    """Each given sky's row among the stored ones, or −1. Skies that contradict the stored ones are refused."""
+    """Each given sky's row among the stored ones, or −1. Skies that contradict those are refused."""
     (old_header, old), (header, new) = stored, given
     for name in ("lmax", "fields", "parents"):
         if (before := getattr(old_header, name)) != (now := getattr(header, name)):
@@ -136,12 +136,13 @@ def add_shards(table: Table, block: int, first: int, edited: str | None) -> list
         # With the skies' hash in its name, a straggler from an earlier run cannot write a wrong shard.
         content = hashlib.sha256(keys[rows].data).hexdigest()[:8]
         added.append(
-            Shard(f"{_slug(labels[classes[rows[0]]])}-{rank[rows[0]]:07d}-{content}.nc", len(rows), edited)
+            Shard(f"{slug(labels[classes[rows[0]]])}-{rank[rows[0]]:07d}-{content}.nc", len(rows), edited)
         )
     return added
 
 
-def _slug(label: str) -> str:
+def slug(label: str) -> str:
+    """A class's name as a safe part of a file's."""
     letters = unicodedata.normalize("NFKD", label).encode("ascii", "ignore").decode()
     return re.sub(r"[^\w.]+", "_", letters)[:60].strip("._") or "class"
 

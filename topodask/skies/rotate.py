@@ -1,7 +1,6 @@
 """Lazy rotation of a dataset of skies."""
 
 import itertools
-import json
 from typing import Any
 
 import dask.array as da
@@ -16,10 +15,11 @@ from ..errors import InputError, whole_number
 from ..files import require_memory
 from ..physics import rotation
 from . import schema
-from .keys import Keys, PackedKeys, factorize, key_of, scramble, unscramble
+from .keys import Keys, PackedKeys, scramble
 
 _ODD_STEP = 0x9E3779B97F4A7C15  # SplitMix64's
-_COORDINATE_BYTES = 200  # a sky, at the peak while its angles are drawn
+_COORDINATE_BYTES = 100  # for each sky, at the peak
+_CACHED_ROWS = 8192  # angles are drawn in pieces that stay in the cache
 
 
 def rotate(
@@ -48,8 +48,11 @@ def rotate(
     step: dict[str, Any]
     if angles is None:
         step = {"seed": whole_number("seed", seed, 0)}
-        source = _keys(skies, earlier_copy, step["seed"])
-        turns = _random_angles(source, np.arange(count * copies), copies)
+        source = schema.sky_keys(skies, step["seed"])
+        turns = np.empty((3, count * copies)).T  # each angle becomes a coordinate, without a copy
+        for start in range(0, len(turns), _CACHED_ROWS):
+            rows = np.arange(start, min(start + _CACHED_ROWS, len(turns)))
+            turns[start : start + len(rows)] = _random_angles(source, rows, copies)
     else:
         source = _checked_angles(angles, count)
         step = {"angles": source.tolist() if source.ndim == 1 else "one triple for each sky"}
@@ -60,7 +63,7 @@ def rotate(
     rotated = rotated.isel(sample=np.repeat(np.arange(count), copies))
     if schema.is_rotated(skies):
         turns = rotation.compose(schema.angles_of(rotated), turns)
-    coordinates = dict(zip(schema.ANGLES, turns.T.copy(), strict=True))
+    coordinates = dict(zip(schema.ANGLES, np.require(turns.T, requirements="CW"), strict=True))
     coordinates["copy"] = (earlier_copy[:, None] * copies + np.arange(copies)).ravel()
     rotated = rotated.assign_coords({name: ("sample", values) for name, values in coordinates.items()})
     return rotated.assign(alm=(skies.alm.dims, _rotated_array(skies, source, copies), skies.alm.attrs))
@@ -79,20 +82,11 @@ def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:
     return checked
 
 
-def _keys(skies: xr.Dataset, earlier_copy: NDArray[np.int64], seed: int) -> NDArray[Any]:
-    """One key for each sky, consecutive along a simulated class."""
-    # Earlier rotations enter the key: R² is not uniform, so one seed used twice must not give R twice.
-    texts, codes = factorize(skies["provenance"].values)
-    salts = np.array([key_of([seed, json.loads(text).get("rotations", [])]) for text in texts], np.uint64)
-    parents = unscramble(skies["parent"].values.astype(np.uint64))
-    return parents + scramble(salts[codes] + earlier_copy.astype(np.uint64))
-
-
 def _random_angles(keys: Keys, rows: NDArray[np.int64], copies: int) -> NDArray[np.float64]:
     """The angles of `rows`, where row r is copy r % copies of the sky with the key keys[r // copies]."""
     sky, copy = np.divmod(rows, copies)
     draws = 3 * copy.astype(np.uint64)[:, None] + np.arange(1, 4, dtype=np.uint64)
-    bits = scramble(scramble(keys)[sky, None] + draws * _ODD_STEP)
+    bits = scramble(scramble(keys[sky])[:, None] + draws * _ODD_STEP)
     return rotation.uniform_angles((bits >> 11) * 2.0**-53)
 
 

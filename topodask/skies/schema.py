@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, whole_number
 from ..physics import harmonics
-from .keys import factorize, key_of, scramble
+from .keys import Keys, factorize, key_of, scramble, unscramble
 
 if TYPE_CHECKING:
     from ..physics.cosmology import Cosmology
@@ -223,6 +223,18 @@ def amend_provenance(skies: xr.Dataset, change: Callable[[Record], Record]) -> N
     return np.array([record_text(record | change(record)) for record in records], object)[codes]
 
 
+def sky_keys(skies: xr.Dataset, seed: object) -> Keys:
+    """A key for each sky's random numbers, from `seed`, its parent and its copy; consecutive along a class."""
+    # Earlier rotations enter the key: R² is not uniform, so one seed used twice must not give R twice.
+    texts, codes = factorize(skies["provenance"].values)
+    salts = np.array([key_of([seed, json.loads(text).get("rotations", [])]) for text in texts], np.uint64)[
+        codes
+    ]
+    if "copy" in skies.coords:
+        salts += skies["copy"].values.astype(np.uint64)
+    return unscramble(skies["parent"].values.astype(np.uint64)) + scramble(salts)
+
+
 def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
     values = [record.get(entry) for records in provenance(skies).values() for record in records]
     return list({record_text(value): value for value in values}.values())
@@ -254,3 +266,23 @@ def instrument_of(skies: xr.Dataset) -> Record | None:
     if len(found) > 1:
         raise InputError("these skies were seen through different instruments; take one instrument at a time")
     return found[0]
+
+
+def require_instrument(skies: xr.Dataset, expected: Record | None) -> None:
+    """Refuse skies that were not seen through the instrument `expected`."""
+    if (found := instrument_of(skies)) == expected:
+        return
+    given, wanted = describe_instrument(found), describe_instrument(expected)
+    if found and expected and given == wanted:
+        name = next(name for name in found if found[name] != expected[name])
+        wanted = "another mask" if name == "mask" else f"{name} = {expected[name]}, not {found[name]}"
+    raise InputError(f"instrument: these skies have {given}, but the model was trained with {wanted}")
+
+
+def describe_instrument(instrument: Record | None) -> str:
+    """An instrument's record in words."""
+    if instrument is None:
+        return "no mask and no noise"
+    mask = instrument["mask"]
+    masked = f"a mask that keeps {mask['sky_fraction']:.1%} at nside {mask['nside']}" if mask else "no mask"
+    return f"{masked}, a beam of {instrument['fwhm_arcmin']:g}′ and noise of {instrument['noise_uk_arcmin']:g} µK′"

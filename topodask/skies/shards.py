@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +17,8 @@ from numpy.typing import NDArray
 # The netCDF and HDF5 libraries are not thread-safe. Sharing xarray's lock covers a user's own files too.
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from ..errors import TopodaskError
-from ..files import atomic_path
+from ..errors import InputError, TopodaskError
+from ..files import PARTIAL_SUFFIX, atomic_path
 from ..physics import harmonics
 from . import schema
 from .keys import PackedKeys
@@ -81,7 +82,7 @@ def refuse(folder: Path, faults: dict[str, str]) -> StoreError:
 
 
 def with_receipt(folder: Path, shard: Shard) -> Shard:
-    """The shard as its worker left it. A receipt outlives a driver that died before it could note the shard."""
+    """The shard as its worker left it. A receipt outlives a driver that died before noting the shard."""
     if not shard.written and (folder / shard.file).exists():
         with contextlib.suppress(FileNotFoundError):
             left = Shard(**json.loads(_receipt(folder, shard).read_bytes()))
@@ -93,6 +94,15 @@ def _receipt(folder: Path, shard: Shard) -> Path:
     return folder / f".{shard.file}{RECEIPT_SUFFIX}"
 
 
+def require_disk(folder: Path, needed: int) -> None:
+    """Refuse to start on more than the disk will take. What a killed run left counts as free."""
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if needed > free and needed > free + sum(
+        file.stat().st_size for file in folder.glob(f".*{PARTIAL_SUFFIX}")
+    ):
+        raise InputError(f"{folder} needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free")
+
+
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk, such as a full one, into one line."""
@@ -101,9 +111,8 @@ def writing(folder: Path) -> Iterator[None]:
     except StoreError:
         raise
     except OSError as error:
-        raise StoreError(
-            f"cannot write to {folder}: {error.strerror or error}; finished shards are kept, and saving again resumes"
-        ) from error
+        cause = error.strerror or error
+        raise StoreError(f"cannot write to {folder}: {cause}; saving again resumes from here") from error
 
 
 def write(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +45,8 @@ class _Plan:
 def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) -> xr.Dataset:
     """Compute skies and write them to the folder `path`. Returns the same skies, read lazily from there.
 
-    Only what the folder lacks is computed. So saving again resumes, mends damaged shards, and adds new classes
-    or more skies of a class. Nothing stored is ever dropped, and skies that contradict it are refused.
+    Only what the folder lacks is computed. So saving again resumes, mends damaged shards, and adds new
+    classes or more skies of a class. Nothing stored is dropped, and skies that contradict it are refused.
 
     `parents` is a folder with the unrotated parents of rotated skies. Then only the angles are written, and
     the skies are rotated whenever they are read.
@@ -86,7 +85,7 @@ def check_save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = 
 
 
 def open_dataset(path: PathLike) -> xr.Dataset:
-    """Open saved skies lazily. An unfinished or damaged dataset is refused, with the names of its bad shards."""
+    """Open saved skies lazily. An unfinished or damaged dataset is refused, and its bad shards named."""
     folder = _folder(path)
     if (content := manifest.read(folder)) is None:
         reason = f"it has no {manifest.FILE}" if folder.is_dir() else "there is no such folder"
@@ -110,7 +109,7 @@ def _folder(path: PathLike) -> Path:
 
 
 def _faults(folder: Path, entries: list[Shard], budget: float) -> dict[str, str]:
-    """The shards with a fault. Up to `budget` bytes are read, first of those touched since they were written."""
+    """The shards with a fault. Up to `budget` bytes are read, first of any touched since their writing."""
     faults = {
         shard.file: fault for shard in entries if (fault := shards.fault(folder, shard, thorough=False))
     }
@@ -193,11 +192,7 @@ def _plan(skies: xr.Dataset, folder: Path, content: Manifest | None, parents: Pa
 
     pending = [shard.count for shard in plan.shards if not shard.written]
     needed = sum(pending) * (alm.nbytes // count + _ROW_BYTES) + len(pending) * shards.HEADER_BYTES
-    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
-    if needed > free + sum(file.stat().st_size for file in folder.glob(f".*{PARTIAL_SUFFIX}")):
-        raise InputError(
-            f"saving to {folder} needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free"
-        )
+    shards.require_disk(folder, needed)
     return plan
 
 
@@ -207,7 +202,8 @@ def _check_unused(folder: Path) -> None:
     ours = {file for pattern in (_LOCK, *_LEFTOVERS) for file in folder.glob(pattern)}
     if others := sorted(set(folder.glob("*")) - ours):
         raise InputError(
-            f"cannot save to {folder}: it has no {manifest.FILE} but holds {others[0].name}; choose an empty folder"
+            f"cannot save to {folder}: the folder holds {others[0].name} and no {manifest.FILE};"
+            " choose an empty one"
         )
 
 

@@ -29,19 +29,30 @@ def microkelvin_per(unit: object) -> float:
     return MICROKELVIN[name]
 
 
-def check_power(rows: NDArray[np.complex64], source: str, unit: str, plausible: tuple[float, float]) -> None:
-    """Refuse skies (sample, [field,] lm), converted to µK from `unit`, whose D_ℓ is outside `plausible`."""
-    stored = harmonics.lmax_of(rows.shape[-1])
-    lmax = min(stored, _PLATEAU_LMAX)
-    temperature = rows.reshape(len(rows), -1, rows.shape[-1])[:, 0]
-    low = temperature[:, harmonics.ordering_index(lmax, "ml", stored_lmax=stored)]
+def band_powers(rows: NDArray[np.complex64], lmax: int) -> NDArray[np.float64]:
+    """The temperature's D_ℓ for ℓ = 2…lmax, averaged over the skies (sample, [field,] lm)."""
+    places = harmonics.ordering_index(lmax, "ml", stored_lmax=harmonics.lmax_of(rows.shape[-1]))
+    real = harmonics.to_real(rows.reshape(len(rows), -1, rows.shape[-1])[:, 0, places])
     ell = np.arange(harmonics.LMIN, lmax + 1)
-    squares = np.square(harmonics.to_real(low), dtype=np.float64)
-    spectra = np.add.reduceat(squares, harmonics.real_index(ell, -ell), axis=1) / (2 * ell + 1)
-    power = np.median(spectra * ell * (ell + 1) / (2 * np.pi))
+    squares = np.einsum("sr,sr->r", real, real, dtype=np.float64) / len(rows)
+    return (
+        np.add.reduceat(squares, harmonics.real_index(ell, -ell))
+        * ell
+        * (ell + 1)
+        / (2 * np.pi * (2 * ell + 1))
+    )
+
+
+def check_power(
+    rows: NDArray[np.complex64], source: str, unit: str, plausible: tuple[float, float], *, blank: bool = True
+) -> None:
+    """Refuse skies, converted to µK from `unit`, whose D_ℓ is outside `plausible`, or zero unless `blank`."""
+    power = np.median(band_powers(rows, min(harmonics.lmax_of(rows.shape[-1]), _PLATEAU_LMAX)))
     # A pattern of a few multipoles has a median of zero, and says nothing about its unit.
-    if power == 0 or plausible[0] <= power <= plausible[1]:
+    if (power == 0 and blank) or plausible[0] <= power <= plausible[1]:
         return
+    if power == 0:
+        raise InputError(f"{source} is blank: it has no power beyond the dipole")
     raw = power / microkelvin_per(unit) ** 2
     likely = min(MICROKELVIN, key=lambda name: abs(np.log(raw * MICROKELVIN[name] ** 2 / _TYPICAL_POWER)))
     hint = f"try unit={likely!r}" if likely != unit_name(unit) else "it must be K, mK or uK"

@@ -1,0 +1,111 @@
+"""HEALPix maps: transforms to and from healpy rows, the pixel window, and changes of resolution.
+
+Maps are (1, pixel) for temperature, or (3, pixel) for I, Q and U with HEALPix's sign of U. Their
+coefficients are (1, lm) or (2, lm): B modes are left out.
+"""
+
+import functools
+import math
+from typing import Any
+
+import ducc0
+import numpy as np
+from numpy.typing import NDArray
+
+from . import harmonics
+
+Array = NDArray[Any]
+
+_PIECE = 2**20  # pixels handled at a time, where a whole map of temporaries would be large
+
+
+def nside_of(pixels: int) -> int:
+    """The resolution of a map with this many pixels, or 0 if there is none."""
+    nside = math.isqrt(pixels // 12)
+    return nside if 12 * nside**2 == pixels else 0
+
+
+def pixel_area(nside: int) -> float:
+    """In steradians."""
+    return math.pi / (3 * nside**2)
+
+
+@functools.cache
+def _rings(nside: int) -> dict[str, Any]:
+    return dict(ducc0.healpix.Healpix_Base(nside, "RING").sht_info())
+
+
+def synthesize(alm: Array, nside: int) -> Array:
+    """RING maps from coefficients (field, lm)."""
+    options = {"lmax": harmonics.lmax_of(alm.shape[-1]), **_rings(nside)}
+    maps = [ducc0.sht.synthesis(alm=alm[:1], spin=0, **options)]
+    if len(alm) == 2:
+        maps.append(ducc0.sht.synthesis(alm=alm[1:], spin=2, mode="GRAD_ONLY", **options))
+    return np.concatenate(maps)
+
+
+def project(maps: Array, lmax: int) -> Array:
+    """Σ Ω_pixel Y*_ℓm · map over the pixels of RING maps: the adjoint of `synthesize`, and nearly its inverse."""
+    nside = nside_of(maps.shape[-1])
+    options = {"lmax": lmax, **_rings(nside)}
+    alm = [ducc0.sht.adjoint_synthesis(map=maps[:1], spin=0, **options)]
+    if len(maps) == 3:
+        alm.append(ducc0.sht.adjoint_synthesis(map=maps[1:], spin=2, mode="GRAD_ONLY", **options))
+    return np.concatenate(alm) * pixel_area(nside)
+
+
+def analyze(maps: Array, lmax: int) -> Array:
+    """The coefficients of full-sky RING maps. Where pixels are large, a fit to higher ℓ keeps that power out."""
+    nside = nside_of(maps.shape[-1])
+    if nside > 8 * lmax + 256:
+        return project(maps, lmax)
+    fitted = max(lmax, min(5 * nside // 2, 4 * lmax + 64))
+    options = {"lmax": fitted, "maxiter": 20, "epsilon": 1e-6, **_rings(nside)}
+    alm = [ducc0.sht.pseudo_analysis(map=maps[:1], spin=0, **options)[0]]
+    if len(maps) == 3:
+        alm.append(ducc0.sht.pseudo_analysis(map=maps[1:], spin=2, **options)[0][:1])
+    return np.concatenate(alm)[:, harmonics.ordering_index(lmax, "ml", stored_lmax=fitted)]
+
+
+def reorder(maps: Array, *, to_nested: bool) -> Array:
+    """Maps (..., pixel) in the other ordering."""
+    size = maps.shape[-1]
+    grid = ducc0.healpix.Healpix_Base(nside_of(size), "NEST")
+    source = grid.nest2ring if to_nested else grid.ring2nest
+    result = np.empty_like(maps)
+    for start in range(0, size, _PIECE):
+        result[..., start : start + _PIECE] = maps[..., source(np.arange(start, min(start + _PIECE, size)))]
+    return result
+
+
+def degrade(maps: Array, nside: int) -> Array:
+    """The means of NESTED maps (..., pixel) over the pixels of a lower resolution, in double precision."""
+    return maps.reshape(*maps.shape[:-1], 12 * nside**2, -1).mean(axis=-1, dtype=np.float64)
+
+
+def directions(nside: int) -> Array:
+    """The unit vectors (pixel, 3) of a RING map."""
+    return ducc0.healpix.Healpix_Base(nside, "RING").pix2vec(np.arange(12 * nside**2))
+
+
+@functools.lru_cache(maxsize=32)
+def pixel_window(nside: int, lmax: int) -> Array:
+    """w_ℓ from ℓ = 0, where w_ℓ² is the mean of P_ℓ(n·n′) over pairs of points in one pixel.
+
+    healpy would download its tables. Polarization's window is within 0.3% of this one from nside 16 on.
+    """
+    # Beyond a few rings the pixels' shapes repeat, so one grid serves all finer ones, scaled down.
+    model, side = min(2 ** int(math.log2(nside)), 64), 8
+    # Four faces are alike in each of three rows, and a stride of 7 visits all parts of a face.
+    faces = np.array([0, 4, 8])[:, None] * model**2
+    cells = (faces + np.arange(0, model**2, 7 if model > 8 else 1)).ravel()
+    grid = ducc0.healpix.Healpix_Base(model * side, "NEST")
+    points = grid.pix2vec(cells[:, None] * side**2 + np.arange(side**2))
+    # Points on a grid lie closer together than those of the whole pixel, by 1/side² in mean square.
+    gaps = (1 - points @ points.transpose(0, 2, 1)).ravel() * (model / nside) ** 2 / (1 - side**-2)
+    bins = (gaps * (200 / gaps.max())).astype(int)
+    counts = np.bincount(bins)
+    legendre = np.polynomial.legendre.legvander(1 - np.bincount(bins, gaps) / np.maximum(counts, 1), lmax)
+    window = np.sqrt((counts @ legendre / len(gaps)).clip(min=0))
+    window.flags.writeable = False
+    return window
