@@ -13,6 +13,7 @@ BLOCK_BYTES = 2**28
 class Cost(NamedTuple):
     seconds: float  # of one CPU core
     memory: float  # bytes on one worker
+    disk: float  # bytes of the saved model, and of a network's checkpoint while it is replaced
 
 
 def matrix_bytes(design: Design, rows: int) -> int:
@@ -20,16 +21,19 @@ def matrix_bytes(design: Design, rows: int) -> int:
 
 
 def forest(design: Design, rows: int) -> Cost:
-    tried = math.sqrt(feature_count(design))
-    per_tree = 1e-3 + 5e-9 * tried * rows * math.log2(rows) ** 2
+    trees, tried = design.settings["n_estimators"], math.sqrt(feature_count(design))
+    a_tree = 1e-3 + 5e-9 * tried * rows * math.log2(rows) ** 2
+    nodes = min(rows / 3, 2 ** (min(design.settings["max_depth"] or 40, 40) + 1))
     # Gathering holds the blocks and the matrix at once.
-    return Cost(design.settings["n_estimators"] * per_tree, 2 * matrix_bytes(design, rows))
+    return Cost(trees * a_tree, 2 * matrix_bytes(design, rows), trees * nodes * (32 + 4 * design.n_classes))
 
 
 def xgboost(design: Design, rows: int) -> Cost:
-    settings = design.settings
+    settings, cells = design.settings, rows * feature_count(design)
     trees = settings["n_estimators"] * (design.n_classes if design.n_classes > 2 else 1)
-    columns = feature_count(design) * settings["colsample_bytree"]
-    bins = settings["max_bin"] * min(2 ** settings["max_depth"], rows)
-    per_tree = columns * (1e-9 * rows * settings["max_depth"] / 2 + 2e-9 * bins)
-    return Cost(trees * per_tree, 2.5 * matrix_bytes(design, rows) + 16 * columns * bins)
+    leaves = min(2 ** min(settings["max_depth"], 40), rows)
+    bins = feature_count(design) * settings["max_bin"] * leaves
+    a_tree = 1e-9 * cells * math.log2(leaves) / 2 + 2e-9 * bins * settings["colsample_bytree"]
+    return Cost(
+        1e-7 * cells + trees * a_tree, 2.5 * matrix_bytes(design, rows) + 16 * bins, trees * leaves * 70
+    )

@@ -124,7 +124,9 @@ def test_evaluate_matches_classes_by_name(models, toy_skies):
 
 
 def test_predict_refuses_other_skies(models, skies, toy_skies):
-    masked = schema.amend_provenance(skies, lambda _: {"instrument": {"mask": "abc"}})
+    masked = schema.amend_provenance(
+        skies, lambda _: {"instrument": {"mask": None, "fwhm_arcmin": 60, "noise_uk_arcmin": 5}}
+    )
     others = {
         "lmax": [toy_skies(5, lmax=5), toy_skies(5, lmax=7)],
         "fields": [toy_skies(5, fields="TE")],

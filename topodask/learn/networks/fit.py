@@ -14,7 +14,7 @@ from ...errors import InputError, TopodaskError
 from ...physics.rotation import rotate_alm, uniform_angles
 from ..classifier import Arrays, Design
 from . import architectures
-from .checkpoint import HISTORY, Checkpoint, Progress
+from .checkpoint import HISTORY, Checkpoint
 from .network import Network, as_pairs, predict, set_weights, weight_arrays
 from .saliency import input_gradients, saliency
 from .spool import Spool
@@ -58,7 +58,8 @@ def batches(design: Design, spool: Spool, parts: Parts, epoch: int) -> Iterator[
             )
 
 
-def _compiled(model: keras.Model, design: Design, steps: int) -> keras.Model:
+def compile_logits(model: keras.Model, design: Design, steps: int) -> keras.Model:
+    """The model without its softmax, ready to train for epochs of so many `steps`."""
     settings, logits = design.settings, architectures.without_softmax(model)
     rate = settings["learning_rate"]
     if settings["schedule"] == "cosine":
@@ -90,7 +91,7 @@ def _log_probabilities(logits: keras.Model, design: Design, spool: Spool, rows: 
     return log_softmax(np.concatenate(found, dtype=np.float64), axis=1)
 
 
-def _run_epoch(logits: keras.Model, design: Design, spool: Spool, parts: Parts, epoch: int) -> list[float]:
+def run_epoch(logits: keras.Model, design: Design, spool: Spool, parts: Parts, epoch: int) -> list[float]:
     """Train for one epoch, and return its entries of HISTORY."""
     steps = steps_an_epoch(design, len(parts.training))
     trained = logits.fit(
@@ -113,13 +114,13 @@ def fit(
     model = kind.untrained(design, spectra)
     if path := design.settings.get("weights"):
         _load_base(model, path)
-    logits = _compiled(model, design, steps_an_epoch(design, len(parts.training)))
+    logits = compile_logits(model, design, steps_an_epoch(design, len(parts.training)))
     # A model's variables include the states of its dropout's random numbers.
     checkpoint = Checkpoint(folder, spool.power, [*model.variables, *logits.optimizer.variables])
-    progress: Progress = checkpoint.restore()
+    progress = checkpoint.restore()
     notes = [_device(), *[f"resumed after epoch {progress.epochs}"] * bool(progress.epochs)]
     for epoch in range(progress.epochs, design.settings["epochs"]):
-        entries = _run_epoch(logits, design, spool, parts, epoch)
+        entries = run_epoch(logits, design, spool, parts, epoch)
         if not all(map(math.isfinite, entries)):
             problem = f"the loss was not finite in epoch {epoch + 1}; lower learning_rate"
             if not progress.epochs:

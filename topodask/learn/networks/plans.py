@@ -81,7 +81,7 @@ def _cost(design: Design, rows: int, *, products: float, parameters: float, acti
     a_sky = 6 * products / 8e10 + 1.5e-8 * activations + (3e-3 + 5e-9 * parameters) / batch
     # Weights, gradients, two moments, the best weights and a checkpoint's copy; and TensorFlow itself.
     memory = 4 * 8 * parameters + 4 * 3 * activations * batch + 1e9
-    return Cost(10 + design.settings["epochs"] * rows * a_sky, memory)
+    return Cost(10 + design.settings["epochs"] * rows * a_sky, memory, 4 * 8 * parameters)
 
 
 def cnn1d_cost(design: Design, rows: int) -> Cost:

@@ -132,10 +132,7 @@ class Model:
             raise InputError(
                 f"fields: the model takes skies with fields {self.fields}, and these have {fields}"
             )
-        if (instrument := schema.instrument_of(skies)) != self.instrument:
-            raise InputError(
-                f"instrument: {_difference(self.instrument, instrument)}; train on skies seen as these are"
-            )
+        schema.require_instrument(skies, self.instrument)
         return skies
 
     def _record(self) -> dict[str, Any]:
@@ -190,15 +187,6 @@ class Model:
         )
         folded = f"<details><summary>Settings</summary>{settings_table}</details>"
         return f"<div>{facts_table}{confusion_table}{folded}</div>"
-
-
-def _difference(trained: dict[str, Any] | None, given: dict[str, Any] | None) -> str:
-    if trained is None:
-        return "the model was trained on ideal full skies, and these have a mask, a beam or noise"
-    if given is None:
-        return "the model was trained with a mask, a beam or noise, and these are ideal full skies"
-    entries = sorted(name for name in trained | given if trained.get(name) != given.get(name))
-    return f"these skies differ from the model's in {', '.join(entries)}"
 
 
 def evaluate(model: Model, skies: xr.Dataset) -> Scores:
