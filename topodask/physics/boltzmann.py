@@ -75,8 +75,9 @@ def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) ->
     CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but correlations change by 0.01.
     """
     for ell in ells:
-        start = np.flatnonzero(delta[0, ell])[0]
-        onset = spherical_jn(ell, x[: start + 1])
+        bessel = spherical_jn(ell, x[: np.searchsorted(x, ell) + 1])
+        start = max(np.flatnonzero(delta[0, ell])[0], np.argmax(bessel > 1e-4))  # below it is mostly noise
+        onset = bessel[: start + 1]
         delta[:, ell, :start] = delta[:, ell, start, None] * onset[:-1] / onset[-1]
 
 

@@ -16,8 +16,7 @@ from .groups import Array, Group
 from .harmonics import LMIN, real_index, real_lm, real_size
 from .manifolds import Manifold
 from .pairs import PairFunctions
-from .rotation import matrix_to_euler, rotate_real
-from .symmetry import AxialSymmetry, Integers
+from .symmetry import AxialSymmetry, Integers, turn_by
 from .transfer import Transfer, transfer_functions
 
 MAX_COVARIANCE_LMAX = 100
@@ -35,10 +34,19 @@ def real_covariance(
         f"the covariance of {manifold} at lmax={lmax}", covariance_bytes(manifold, cosmology, lmax, fields)
     )
     group = manifold.group(cosmology)
-    split = None if split is None else split * cosmology.lss_diameter
+    symmetry = _coset_symmetry(group, 0)
 
     def within(horizon: float) -> BlockMatrix:
-        return _assemble(group, transfer, _ewald_terms(group, transfer, split, horizon))
+        if split is not None and group.rank >= 2:
+            splits = [split * cosmology.lss_diameter]
+        else:
+            sizes = PairFunctions(transfer, transfer.lmax, symmetry)
+            splits = ewald.affordable_splits(group, sizes, symmetry.size, horizon)
+        matrix = _assemble(group, transfer, _ewald_terms(group, transfer, splits[0], horizon))
+        # The split's small errors would swamp the smallest eigenvalues. The plain sum has none.
+        if 0 in splits[1:] and _is_ill_conditioned(whiten(matrix, transfer)):
+            return _assemble(group, transfer, _ewald_terms(group, transfer, 0, horizon))
+        return matrix
 
     matrix = within(cosmology.horizon_diameter)
     if cosmology.primordial is None or manifold.is_cover:
@@ -100,12 +108,13 @@ def _coset_symmetry(group: Group, coset: int) -> AxialSymmetry:
     return AxialSymmetry.found_by(functools.partial(group.keeps_clones, coset=coset))
 
 
-def _ewald_terms(group: Group, transfer: Transfer, split: float | None, horizon: float) -> Iterator[Term]:
-    symmetry = _coset_symmetry(group, 0)
-    if split is None or group.rank < 2:
-        split = ewald.choose_split(
-            group, PairFunctions(transfer, transfer.lmax, symmetry), symmetry.size, horizon
-        )
+def _is_ill_conditioned(whitened: BlockMatrix) -> bool:
+    from scipy.linalg.lapack import dpotrf
+
+    return any(dpotrf(block - 3e-5 * np.eye(len(block)))[1] for block in whitened.blocks)
+
+
+def _ewald_terms(group: Group, transfer: Transfer, split: float, horizon: float) -> Iterator[Term]:
     radius = ewald.clone_radius(group, split, horizon)
     for coset, rotation in enumerate(group.rotations):
         clones = group.clones(coset, radius) if split else np.zeros((0, 3))
@@ -134,18 +143,15 @@ def _assemble(group: Group, transfer: Transfer, terms: Iterable[Term]) -> BlockM
     for number, index in enumerate(indices):
         block_of[index], place[index] = number, np.arange(len(index))
     for rotation, functions in terms:
-        ell_of = real_lm(functions.lmax)[0]
-        columns = (np.arange(field_count)[:, None] * field_size + np.arange(len(ell_of))).ravel()
+        columns = (
+            np.arange(field_count)[:, None] * field_size + np.arange(real_size(functions.lmax))
+        ).ravel()
         members = [np.flatnonzero(block_of[columns] == number) for number in range(len(blocks))]
-        handedness = np.sign(np.linalg.det(rotation))
-        angles = None if np.allclose(rotation, np.eye(3)) else matrix_to_euler(handedness * rotation.T)
         for field, ell, strip in functions.strips():
-            if angles is not None:
-                strip = rotate_real(strip, angles) * handedness**ell_of
+            source = turn_by(strip, rotation.T).reshape(len(strip), -1)
             rows = field * field_size + real_index(ell, np.arange(-ell, ell + 1))
             for number, block in enumerate(blocks):
                 mine = np.flatnonzero(block_of[rows] == number)
-                source = strip.reshape(len(rows), -1)
                 _add_upper(
                     source, mine, members[number], place[rows[mine]], place[columns[members[number]]], block
                 )

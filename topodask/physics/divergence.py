@@ -10,17 +10,16 @@ from .cosmology import Cosmology
 from .covariance import real_covariance
 from .harmonics import LMIN, real_lm
 from .manifolds import Manifold
-from .transfer import Transfer, transfer_functions
+from .transfer import transfer_functions
 
 SINGULAR = 1e-10
 """A whitened eigenvalue below this is zero: skies in single precision cannot tell it from zero."""
 
 
-def whitening(transfer: Transfer) -> NDArray[np.float64]:
-    """The lower-triangular (field, field, real) that gives the covering space's skies unit covariance."""
-    spectra = np.moveaxis(transfer.spectra()[..., LMIN:], -1, 0)
-    inverse = np.linalg.inv(np.linalg.cholesky(spectra))
-    return np.moveaxis(inverse[real_lm(transfer.lmax)[0] - LMIN], 0, -1)
+def whitening(spectra: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The lower-triangular (field, field, real) that whitens isotropic skies of spectra (field, field, ℓ)."""
+    inverse = np.linalg.inv(np.linalg.cholesky(np.moveaxis(spectra[..., LMIN:], -1, 0)))
+    return np.moveaxis(inverse[real_lm(spectra.shape[-1] - 1)[0] - LMIN], 0, -1)
 
 
 def relative_covariance(
@@ -28,7 +27,11 @@ def relative_covariance(
 ) -> BlockMatrix:
     """The covariance of whitened skies: the identity for the covering space."""
     matrix = real_covariance(manifold, cosmology, lmax, fields)
-    weights = whitening(transfer_functions(cosmology, lmax, fields))
+    return mix_fields(matrix, whitening(transfer_functions(cosmology, lmax, fields).spectra()))
+
+
+def mix_fields(matrix: BlockMatrix, weights: NDArray[np.float64]) -> BlockMatrix:
+    """W M Wᵀ, where W (field, field, real) mixes the fields at each (ℓ, m)."""
     blocks = []
     for index, block in zip(matrix.indices, matrix.blocks, strict=True):
         # A block holds the same (ℓ, m) for each field.
@@ -52,7 +55,7 @@ def inverse_factor(block: Matrix) -> Matrix | None:
 
 
 def divergences(relative: BlockMatrix) -> tuple[float, float]:
-    """KL(manifold‖cover) and KL(cover‖manifold) in nats, from the whitened covariance. Infinite if it is singular."""
+    """KL(manifold‖cover) and KL(cover‖manifold) in nats, from the whitened covariance."""
     forward = reverse = 0.0
     for block in relative.blocks:
         if (inverse := inverse_factor(block)) is None:

@@ -1,8 +1,8 @@
 """Ewald's split: long waves are summed over wavevectors, and short ones over the observer's clones.
 
-A split of range p gives the wavevectors the weight W(k) = ½ erfc(kp/7.5 − 4.2), which ends at k = 63/p. The rest
-reaches only the clones within p of the horizon's diameter. A range of zero is the plain sum over wavevectors,
-and an infinite one the plain sum over clones. The result does not depend on p, so p is chosen by cost.
+A split of range p gives the wavevectors the weight W(k) = ½ erfc(kp/7.5 − 4.2), which ends at k = 63/p. The
+rest reaches only the clones within p of the horizon's diameter. A range of zero is the plain sum over
+wavevectors, and an infinite one the plain sum over clones. The result does not depend on p; its cost does.
 """
 
 import math
@@ -48,10 +48,10 @@ def _count(basis: Array, radius: float) -> float:
     return float(np.prod(np.maximum(1, 1.65 * radius / np.linalg.norm(basis, axis=1))))
 
 
-def choose_split(group: Group, functions: PairFunctions, folding: int, horizon: float) -> float:
-    """The cheapest range, from the sizes of the problem alone."""
+def affordable_splits(group: Group, functions: PairFunctions, folding: int, horizon: float) -> list[float]:
+    """The ranges that can be computed, the cheapest first, from the sizes of the problem alone."""
     if group.rank < 2:
-        return math.inf
+        return [math.inf]
     transfer, harmonics, products = functions.transfer, len(functions.column_m), 2.0 * functions.offsets[-1]
     nodes = len(quadrature(transfer.kmax, 2 * horizon)[0])
     # In the flops of a matrix product, which are about forty times cheaper than a step of a recurrence.
@@ -66,11 +66,10 @@ def choose_split(group: Group, functions: PairFunctions, folding: int, horizon: 
         clones = _count(group.lattice, horizon + split) if split else 0.0
         if max(modes, clones) < _MAX_POINTS:
             costs[split] = (modes * per_mode + clones * per_clone) / folding + 4e3 * (modes + clones)
-    if not costs or min(costs.values()) * len(group.rotations) > _MAX_FLOPS:
-        raise InputError(
-            "this manifold's cell is too narrow and too long for an exact covariance; lower lmax or widen it"
-        )
-    return min(costs, key=costs.__getitem__)
+    splits = [split for split in costs if costs[split] * len(group.rotations) < _MAX_FLOPS]
+    if not splits:
+        raise InputError("this manifold is too narrow and too long for an exact covariance at this lmax")
+    return sorted(splits, key=costs.__getitem__)
 
 
 def add_long_waves(

@@ -1,14 +1,40 @@
-"""The symmetries that act simply on the real harmonics: turns about z, and flips of the axes."""
+"""Rotations and reflections of real vectors, and the symmetries among them that act most simply."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .groups import SIGN_FLIPS, Array, turn_about_z
+from .harmonics import LMIN, real_lm
+from .rotation import matrix_to_euler, rotate_real
 
 Integers = NDArray[np.int64]
+
+
+def _inverted(skies: NDArray[Any], which: Any) -> NDArray[Any]:
+    """Real vectors (n, field, real), times (−1)^ℓ where `which`."""
+    if not np.any(which):
+        return skies
+    odd = real_lm(math.isqrt(skies.shape[-1] + LMIN**2) - 1)[0] % 2 == 1
+    return skies * np.where(np.reshape(which, (-1, 1, 1)) & odd, -1, 1).astype(skies.dtype)
+
+
+def turn_by(skies: NDArray[Any], turn: Array) -> NDArray[Any]:
+    """Real vectors (n, field, real) after an orthogonal map: T′(n) = T(turnᵀ n)."""
+    reflects = np.linalg.det(turn) < 0
+    rotation = -turn if reflects else turn
+    if not np.allclose(rotation, np.eye(3), rtol=0, atol=1e-12):
+        skies = rotate_real(skies, matrix_to_euler(rotation))
+    return _inverted(skies, reflects)
+
+
+def unturn(skies: NDArray[Any], angles: Array, mirrored: Any = False) -> NDArray[Any]:
+    """The real vectors (n, field, real) that an inversion, where `mirrored`, and `angles` turn into `skies`."""
+    return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
 
 
 @dataclass(frozen=True, eq=False)

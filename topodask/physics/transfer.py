@@ -51,7 +51,10 @@ class Transfer:
         # A sharp end would ring in real space, far beyond the horizon.
         taper = np.sin(np.pi / 2 * np.clip(10 * (1 - k / self.kmax), 0, 1)) ** 2
         scale = taper * np.sqrt(self.cosmology.primordial_power(k))
-        return np.ascontiguousarray(np.moveaxis(self._spline(np.minimum(k, self.kmax)), 0, -1)) * scale
+        kmin = self._spline.t[0]
+        delta = np.ascontiguousarray(np.moveaxis(self._spline(np.clip(k, kmin, self.kmax)), 0, -1)) * scale
+        delta[..., k < kmin] *= (k[k < kmin] / kmin) ** np.arange(self.lmax + 1)[:, None]
+        return delta
 
     @functools.cached_property
     def _quadrature(self) -> tuple[Array, Array]:
@@ -97,10 +100,10 @@ def _transfer(cosmology: Cosmology, lmax: int, fields: str) -> Transfer:
         from . import boltzmann
 
         table = boltzmann.multipoles(cosmology.expansion, camb_lmax)
-        k, delta = np.append(0, table["k"]), np.insert(np.moveaxis(table["delta"], -1, 0), 0, 0, axis=0)
-        spline = make_interp_spline(k, delta, k=5)  # CAMB's step is a radian; a cubic would err by 0.2%
+        # CAMB's step is a radian of the oscillation, at which a cubic would err by 0.2%.
+        spline = make_interp_spline(table["k"], np.moveaxis(table["delta"], -1, 0), k=5)
         return {"knots": spline.t, "coefficients": spline.c}
 
-    stored = cached_arrays("transfer", [3, version("camb"), cosmology.expansion, camb_lmax], compute)
+    stored = cached_arrays("transfer", [4, version("camb"), cosmology.expansion, camb_lmax], compute)
     coefficients = np.ascontiguousarray(stored["coefficients"][:, : len(fields), : lmax + 1])
     return Transfer(cosmology, lmax, fields, BSpline(stored["knots"], coefficients, 5))
