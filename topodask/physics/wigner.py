@@ -1,0 +1,122 @@
+"""The Fourier transform on SO(3): from coefficients F^L_{MM′} to values on a grid of Euler angles.
+
+The function is Σ F^L_{MM′} exp(iM′φ) d^L_{M′M}(θ) exp(iMψ). Since d^L(θ) = Σ_μ Δ_μM′ Δ_μM exp(iμθ) up to a
+phase, with Δ = d^L(π/2), it is a trigonometric series in all three angles, summed by three matrix products.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .rotation import _wigner_d_right_angle as wigner_d_right_angle
+
+Singles = NDArray[np.float32]
+
+POINTS_PER_WAVE = 3.2
+MARGIN = 8
+"""Rows beyond each end of θ, where the series goes on, for interpolation."""
+
+
+class EulerGrid:
+    """Points (θ, ψ, φ) = (i + ½ − MARGIN, j, k) × `steps`.
+
+    A function with the period 2π/`order` in ψ (0: constant) needs only that period, and one that is
+    symmetric under a half turn about an axis in the xy plane needs only the `northern` half of θ.
+    """
+
+    def __init__(self, degree: int, order: int, northern: bool) -> None:
+        count = max(48, 4 * math.ceil(POINTS_PER_WAVE * degree / 4))
+        rings = count // (4 if northern else 2)
+        psi_count = math.ceil(count / order) if order else 1
+        self.steps = 2 * np.pi / np.array([count, max(order, 1) * psi_count, count])
+        self.orders = np.arange(0, degree + 1, order or degree + 1)
+        theta = (np.arange(rings + 2 * MARGIN) + 0.5 - MARGIN) * self.steps[0]
+        psi, phi = np.arange(psi_count) * self.steps[1], np.arange(count) * self.steps[2]
+        self._delta = _right_angle_table(degree)
+        width = self._delta.shape[-1]
+        by_parity = 2 * np.arange(width // 2) + np.arange(2)[:, None]
+        self._phi = _trig(by_parity[..., None] * phi, axis=2).reshape(2 * width, count)
+        self._psi = _trig(psi[:, None] * self.orders, axis=2).reshape(psi_count, -1)
+        # The series in θ has cosines where M + M′ is even, and sines where it is odd.
+        series = _trig(theta[:, None] * np.arange(degree + 1), axis=0)
+        self._theta = series[(self.orders[:, None, None] + np.arange(2)) % 2]
+
+    def evaluator(self) -> Any:
+        """A function from F, flat over (L, M, Re or Im of B, M′, Re or Im of A), to values (θ, ψ, φ).
+
+        It reuses its buffers, so each result lasts until the next call.
+        """
+        orders, (rings, mu), width = len(self.orders), self._theta.shape[-2:], self._delta.shape[-1]
+        series = np.empty((orders, 2, 2, mu, width), np.float32)
+        by_theta = np.empty((rings, orders, 2, 2, width), np.float32)
+        by_phi = np.empty((rings, 2 * orders, self._phi.shape[1]), np.float32)
+        values = np.empty((rings, len(self._psi), self._phi.shape[1]), np.float32)
+
+        def evaluate(coefficients: Singles) -> Singles:
+            _fourier_series(coefficients, self.orders, self._delta, series)
+            np.matmul(self._theta, series, out=by_theta.transpose(1, 2, 3, 0, 4))
+            np.matmul(by_theta.reshape(-1, 2 * width), self._phi, out=by_phi.reshape(-1, by_phi.shape[-1]))
+            return np.matmul(self._psi, by_phi, out=values)
+
+        return evaluate
+
+
+@functools.lru_cache(maxsize=16)
+def euler_grid(degree: int, order: int, northern: bool) -> EulerGrid:
+    """The grid, shared by the functions of one symmetry."""
+    return EulerGrid(degree, order, northern)
+
+
+def _trig(angles: NDArray[Any], axis: int) -> Singles:
+    return np.stack([np.cos(angles), np.sin(angles)], axis=axis).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=4)
+def _right_angle_table(degree: int) -> Singles:
+    """Δ^L_{μM} as (L, parity of M, μ, M // 2 twice over), padded with zeros to whole vector registers."""
+    half = 8 * (degree // 16 + 1)
+    table = np.zeros((degree + 1, degree + 1, 2 * half), np.float32)
+    for ell in range(degree + 1):
+        table[ell, : ell + 1, : ell + 1] = wigner_d_right_angle(ell)
+    table[abs(table) < 1e-12] = 0  # products would be denormal, which is slow
+    return np.repeat(table.reshape(degree + 1, degree + 1, half, 2).transpose(0, 3, 1, 2), 2, axis=-1)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _fourier_series(
+    coefficients: Singles, orders: NDArray[np.int64], delta: Singles, series: Singles
+) -> None:
+    """Fill (M, cos or sin of Mψ, parity of M′, μ, M′ // 2 with cos or sin of M′φ)."""
+    degrees, width = len(delta), delta.shape[-1]
+    mixed = np.empty((2, 2, 2, width), np.float32)
+    for row, order in enumerate(orders):
+        series[row] = 0
+        mixed[:] = 0
+        start = 0
+        for degree in range(degrees):
+            block = coefficients[start + 4 * (degree + 1) * row :]
+            start += 4 * (degree + 1) * np.searchsorted(orders, degree, side="right")
+            if degree < order:
+                continue
+            # The terms ±M and ±M′ join in one way where L + μ is even, and in another where it is odd.
+            for m in range(degree + 1):
+                scale = np.float32((1 - ((order - m + 1) & 2)) * (2 if m else 1) * (2 if order else 1))
+                rr, ri = scale * block[2 * m], scale * block[2 * m + 1]
+                ir, ii = scale * block[2 * (degree + 1 + m)], scale * block[2 * (degree + 1 + m) + 1]
+                parity, cos, sin = m & 1, m & ~1, m | 1
+                mixed[0, 0, parity, cos], mixed[0, 0, parity, sin] = rr, -ri
+                mixed[0, 1, parity, cos], mixed[0, 1, parity, sin] = ir, -ii
+                mixed[1, 0, parity, cos], mixed[1, 0, parity, sin] = ii, ir
+                mixed[1, 1, parity, cos], mixed[1, 1, parity, sin] = -ri, -rr
+            for parity in range(2):
+                for mu in range(degree + 1):
+                    weight = delta[degree, order & 1, mu, order & ~1] * np.float32(2 if mu else 1)
+                    way = (degree + mu) & 1
+                    for i in range(width):
+                        term = weight * delta[degree, parity, mu, i]
+                        series[row, 0, parity, mu, i] += term * mixed[way, 0, parity, i]
+                        series[row, 1, parity, mu, i] += term * mixed[way, 1, parity, i]
