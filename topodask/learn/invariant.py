@@ -1,0 +1,59 @@
+"""The rotation-invariant classifier: a learned Gaussian for each manifold, averaged over every orientation.
+
+Its arrays are those of `LearnedTemplates`, `template_class` (the class of each template), and `calibration`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .classifier import Classifier, Importance
+from .templates import LearnedTemplates
+
+Array = NDArray[np.float64]
+
+
+def scores(templates: LearnedTemplates, alm: NDArray[Any]) -> Array:
+    """(n, template, 2): the isotropic and the anisotropic part of the log likelihood of skies (n, field, lm)."""
+    isotropic = templates.isotropic(alm)
+    return np.stack([isotropic - isotropic.max(axis=1, keepdims=True), templates.scan(alm)[0]], axis=-1)
+
+
+def _log_probabilities(parts: Array, template_class: NDArray[np.int64], calibration: Array) -> Array:
+    """`calibration` holds the logarithm of a scale for each part, and then an offset for each class."""
+    from scipy.special import log_softmax, logsumexp
+
+    logs = parts @ np.exp(calibration[:2])
+    members = [logs[:, template_class == number] for number in range(len(calibration) - 2)]
+    mixed = np.column_stack([logsumexp(own, axis=1) - np.log(own.shape[1]) for own in members])
+    return log_softmax(mixed + calibration[2:], axis=1)
+
+
+def calibrate(
+    parts: Array, truth: NDArray[np.int64], template_class: NDArray[np.int64], shares: Array
+) -> Array:
+    """Fit the calibration to the `scores` of skies that the templates never saw. `shares` is the classes' prior."""
+    from scipy.optimize import minimize
+
+    exact = np.append([0, 0], np.log(shares))  # what perfect templates would need
+    weights = (len(truth) * shares / np.bincount(truth, minlength=len(shares)).clip(1))[truth]
+
+    def loss(calibration: Array) -> float:
+        logs = _log_probabilities(parts, template_class, calibration)[np.arange(len(truth)), truth]
+        # The pull keeps the fit finite where the classes never overlap.
+        return float(np.square(calibration - exact).sum() / 2 - weights @ logs)
+
+    return minimize(loss, exact, method="BFGS").x
+
+
+class Invariant(Classifier):
+    def build(self) -> LearnedTemplates:
+        return LearnedTemplates(self.arrays, self.design.lmax)
+
+    def probabilities(self, alm: NDArray[Any]) -> Array:
+        parts = scores(self.estimator, alm)
+        return np.exp(_log_probabilities(parts, self.arrays["template_class"], self.arrays["calibration"]))
+
+    def importance(self) -> Importance:
+        return Importance(None, {"orientation scan": 1.0})

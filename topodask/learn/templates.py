@@ -1,0 +1,196 @@
+"""Templates learned from aligned skies alone: an estimate of their covariance, scanned over orientations.
+
+A covariance at ℓmax = 30 has half a million entries, so the estimate leans on two things that the skies
+themselves decide: which rotations and reflections leave it unchanged, and how far to shrink its eigenvalues.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..physics.blocks import BlockMatrix, Matrix
+from ..physics.divergence import mix_fields, whitening
+from ..physics.groups import turn_about_z
+from ..physics.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
+from ..physics.likelihood import QuadraticForm, gaussian_ratio
+from ..physics.orientations import Orientations, Template, average_over_orientations
+from ..physics.rotation import euler_to_matrix
+from ..physics.symmetry import AxialSymmetry, turn_by
+from .classifier import Arrays
+
+FOLDS = 4
+
+_THIRD_TURN = np.roll(np.eye(3), 1, axis=0)  # about the diagonal (1, 1, 1)
+_NO_SYMMETRY_AXIS = (0.5, 1.1, 2.3)
+_FLOOR = 1e-7  # of a whitened eigenvalue: sums in single precision resolve no less
+
+
+class Moments(NamedTuple):
+    """Σ x xᵀ over aligned skies and their number, for each fold."""
+
+    sums: NDArray[Any]
+    counts: NDArray[np.int64]
+
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(np.add(self.sums, other.sums, dtype=np.float64), self.counts + other.counts)
+
+
+def moments(alm: NDArray[Any], parents: NDArray[np.int64]) -> Moments:
+    """The moments of aligned skies (n, field, lm). A sky's fold follows from its parent, whatever the blocks."""
+    real, folds = (
+        to_real(alm).reshape(len(alm), alm.shape[1] * real_size(lmax_of(alm.shape[2]))),
+        parents % FOLDS,
+    )
+    parts = [real[folds == fold] for fold in range(FOLDS)]
+    return Moments(np.stack([part.T @ part for part in parts]), np.bincount(folds, minlength=FOLDS))
+
+
+def fit_template(found: Moments, lmax: int) -> Arrays:
+    """One manifold's `spectra` (field, field, ℓ), and its whitened covariance as `labels` and `blocks`."""
+    if found.counts.min() < 2:
+        raise InputError(
+            f"a template needs about 30 parents of each manifold or more, not {found.counts.sum()}; raise n"
+        )
+    size, (ell, m) = real_size(lmax), real_lm(lmax)
+    fields = found.sums.shape[-1] // size
+    products = np.einsum(
+        "nfigi->fgi", found.sums.reshape(FOLDS, fields, size, fields, size), dtype=np.float64
+    )
+    spectra = np.zeros((fields, fields, lmax + 1))
+    spectra[..., LMIN:] = np.add.reduceat(products, np.flatnonzero(m == -ell), axis=-1)
+    spectra /= found.counts.sum() * (2 * np.arange(lmax + 1) + 1)
+    if (np.linalg.eigvalsh(spectra[..., LMIN:].T) <= 0).any():
+        raise InputError("these skies have no power at some multipole; lower lmax")
+    everything = [np.arange(fields * size)]
+    sums = [
+        mix_fields(BlockMatrix(fields * size, everything, [part]), whitening(spectra)).blocks[0]
+        for part in found.sums
+    ]
+    is_symmetry = _symmetry_test(sums, found.counts, lmax)
+    if is_symmetry(euler_to_matrix(_NO_SYMMETRY_AXIS)) and is_symmetry(turn_about_z(90)):
+        return {"spectra": spectra}
+    axial = AxialSymmetry.found_by(is_symmetry)
+    labels = np.tile(axial.labels(ell, m), fields)
+    # With the three half turns about the axes, a third turn about the diagonal completes a group.
+    cubic = axial.order in (2, 4) and is_symmetry(np.diag([1.0, -1, -1])) and is_symmetry(_THIRD_TURN)
+    symmetrized = functools.partial(_symmetrized, lmax=lmax, labels=labels, order=axial.order, cubic=cubic)
+    sums, covariance = [symmetrized(part) for part in sums], np.zeros((len(labels), len(labels)))
+    cells = [np.ix_(*[labels == label] * 2) for label in np.unique(labels)]
+    for cell in cells:
+        covariance[cell] = _shrunk([part[cell] for part in sums], found.counts)
+    covariance = symmetrized(covariance)
+    return {
+        "spectra": spectra,
+        "labels": labels,
+        "blocks": np.concatenate([covariance[cell].ravel() for cell in cells]),
+    }
+
+
+def _conjugated(matrix: Matrix, turn: Matrix, lmax: int) -> Matrix:
+    """The covariance of skies after an orthogonal map."""
+    for _ in range(2):
+        matrix = turn_by(matrix.reshape(len(matrix), -1, real_size(lmax)), turn).reshape(matrix.shape).T
+    return matrix
+
+
+def _symmetry_test(sums: list[Matrix], counts: NDArray[np.int64], lmax: int) -> Any:
+    """A map is a symmetry unless the changes that it makes to two independent estimates agree, at 5σ."""
+    halves = [(sums[half] + sums[half + 2]) / (counts[half] + counts[half + 2]) for half in (0, 1)]
+    halves = [half.astype(np.float32) for half in halves]
+    effective_rank = len(halves[0]) ** 2 / np.vdot(*halves)
+
+    def is_symmetry(turn: Matrix) -> bool:
+        if np.allclose(turn, np.eye(3)):
+            return True
+        first, second = (half - _conjugated(half, turn, lmax) for half in halves)
+        return bool(
+            np.vdot(first, second) <= 10 / effective_rank * np.linalg.norm(first) * np.linalg.norm(second)
+        )
+
+    return is_symmetry
+
+
+def _symmetrized(matrix: Matrix, *, lmax: int, labels: NDArray[np.int64], order: int, cubic: bool) -> Matrix:
+    """The mean over the symmetry group."""
+    matrix = matrix * (labels[:, None] == labels)
+    # The labels already hold the half turn, so the other turns come in factors of 2 and 3.
+    turns = [[turn_about_z(90)]] * (order % 4 == 0) + [[turn_about_z(120), turn_about_z(240)]] * (
+        order % 3 == 0
+    )
+    for others in turns + [[_THIRD_TURN, _THIRD_TURN.T]] * cubic:
+        matrix = (matrix + sum(_conjugated(matrix, turn, lmax) for turn in others)) / (1 + len(others))
+    return matrix
+
+
+def _shrunk(sums: list[Matrix], counts: NDArray[np.int64]) -> Matrix:
+    """Eigenvectors from all folds but one, with the variance that the last fold has along them (Lam 2016)."""
+    from scipy.optimize import isotonic_regression
+
+    total, estimate = np.sum(sums, axis=0), np.zeros_like(sums[0])
+    for part, count in zip(sums, counts, strict=True):
+        values, vectors = np.linalg.eigh(total - part)
+        variances = np.einsum("ij,ij->j", vectors, part @ vectors) / count
+        # Within a repeated eigenvalue the vectors are rounding's choice, so they must share one variance.
+        level = np.cumsum(np.diff(values, prepend=values[0]) > _FLOOR * values[-1])
+        sizes = np.bincount(level)
+        smooth = isotonic_regression(np.bincount(level, variances) / sizes, weights=sizes).x[level]
+        estimate += (vectors * np.maximum(smooth, _FLOOR)) @ vectors.T * (count / counts.sum())
+    return estimate
+
+
+class LearnedTemplates:
+    """Several fitted templates, kept in one set of arrays under the names "template/<number>/<name>"."""
+
+    def __init__(self, arrays: Arrays, lmax: int) -> None:
+        self.lmax, self.fits = lmax, []
+        while f"template/{len(self.fits)}/spectra" in arrays:
+            prefix = f"template/{len(self.fits)}/"
+            self.fits.append(
+                {key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)}
+            )
+        self.anisotropic = [number for number, fit in enumerate(self.fits) if "blocks" in fit]
+
+    @staticmethod
+    def pack(fits: list[Arrays]) -> Arrays:
+        """The arrays that hold the results of `fit_template`."""
+        return {
+            f"template/{number}/{name}": value
+            for number, fit in enumerate(fits)
+            for name, value in fit.items()
+        }
+
+    @functools.cached_property
+    def _templates(self) -> list[Template]:
+        return [Template(_form(self.fits[number]), self.lmax) for number in self.anisotropic]
+
+    def isotropic(self, alm: NDArray[Any]) -> NDArray[np.float64]:
+        """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""
+        real, columns = to_real(alm).astype(np.float64), []
+        for fit in self.fits:
+            weights = whitening(fit["spectra"])
+            squares = np.square(np.einsum("fgi,ngi->nfi", weights, real)).sum(axis=(1, 2))
+            columns.append(np.log(np.einsum("ffi->fi", weights)).sum() - squares / 2)
+        return np.column_stack(columns)
+
+    def scan(self, alm: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """(n, template) twice: what anisotropy adds to that, averaged over orientations and at the best one."""
+        log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
+        if self.anisotropic and len(alm):
+            found: Orientations = average_over_orientations(
+                to_real(alm).reshape(len(alm), -1), self._templates
+            )
+            log_mean[:, self.anisotropic], log_max[:, self.anisotropic] = found.log_mean, found.log_max
+        return log_mean, log_max
+
+
+def _form(fit: Arrays) -> QuadraticForm:
+    indices = [np.flatnonzero(fit["labels"] == label) for label in np.unique(fit["labels"])]
+    flat = np.split(fit["blocks"], np.cumsum([len(index) ** 2 for index in indices])[:-1])
+    blocks = [block.reshape(len(index), -1) for index, block in zip(indices, flat, strict=True)]
+    form = gaussian_ratio(BlockMatrix(len(fit["labels"]), indices, blocks), whitening(fit["spectra"]))
+    if form is None:
+        raise InputError("these skies have a singular covariance, and so no likelihood; lower lmax")
+    return form
