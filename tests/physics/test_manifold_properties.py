@@ -113,19 +113,29 @@ def test_moving_the_observer_to_a_clone_only_turns_the_matrix(name, seed):
     assert distance(whitened(moved), turned(whitened(space), element[:3, :3])) < TOLERANCE
 
 
+def with_other_generators(space, seed, moves=3):
+    maps, rng = affine_generators(space), np.random.default_rng(seed)
+    for _ in range(moves):  # Nielsen's moves keep the group
+        maps = list(rng.permutation(maps))
+        maps[0] = np.linalg.inv(maps[0]) @ (maps[1] if len(maps) > 1 else np.eye(4))
+    if space.name != "E16":  # a screw that never closes must be given alone
+        maps.insert(0, maps[0] @ maps[-1] @ maps[0])
+    return from_affine(maps, space.observer)
+
+
 @for_each_seed
 @for_each_manifold
 def test_other_generators_of_the_group_give_the_same_matrix(name, seed):
-    space, rng = drawn(name, seed), np.random.default_rng(seed)
-    maps = affine_generators(space)
-    for _ in range(3):  # Nielsen's moves keep the group
-        maps = list(rng.permutation(maps))
-        maps[0] = np.linalg.inv(maps[0]) @ (maps[1] if len(maps) > 1 else np.eye(4))
-    if name != "E16":  # a screw that never closes must be given alone
-        maps.insert(0, maps[0] @ maps[-1] @ maps[0])
-    other = from_affine(maps, space.observer)
-    assert distance(whitened(other), whitened(space)) < TOLERANCE
-    assert other.volume == pytest.approx(space.volume)
+    space = drawn(name, seed)
+    assert distance(whitened(with_other_generators(space, seed)), whitened(space)) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", NAMES[:15])
+def test_other_generators_never_lose_a_translation(name):
+    for seed in range(8):
+        space = drawn(name, seed)
+        other = with_other_generators(space, seed, moves=3 + seed // 4)
+        assert other.group(COSMOLOGY).cell_volume == pytest.approx(space.group(COSMOLOGY).cell_volume)
 
 
 @for_each_seed
@@ -158,9 +168,9 @@ def test_the_nearest_clone_is_the_nearest_image(name, seed):
 @for_each_manifold
 def test_a_growing_manifold_tends_to_the_covering_space(name, seed):
     near, far = (
-        distance(whitened(drawn(name, seed, size)), whitened(td.manifold("E18"))) for size in (3, 12)
+        distance(whitened(drawn(name, seed, size)), whitened(td.manifold("E18"))) for size in (5, 20)
     )
-    assert far < min(near / 30, TOLERANCE)  # a clone's terms fall as distance⁻⁴
+    assert far < min(near / 100, TOLERANCE)  # a clone's terms fall as distance⁻⁴
 
 
 SCREW = {"Lz": 0.4, "beta": 80, "gamma": 30}
