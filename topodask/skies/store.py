@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import filelock
 import numpy as np
@@ -274,7 +275,8 @@ def _write_shards(alm: da.Array, folder: Path, plan: _Plan, index: str) -> None:
     wanted = np.flatnonzero(np.isin(homes, pending))
     wanted = wanted[np.lexsort((places[wanted], homes[wanted]))]
     counts = tuple(plan.shards[number].count for number in pending)
-    blocks = _select(alm, wanted).rechunk({0: counts})
+    # Fused with its input, a write would be followed by an alias, and count as done only once that has run.
+    (blocks,) = dask.optimize(_select(alm, wanted).rechunk({0: counts}))
 
     # The same shard may be written twice in a cluster's life, so the name is never used again.
     name = f"write-shard-{os.urandom(16).hex()}"
@@ -287,7 +289,7 @@ def _write_shards(alm: da.Array, folder: Path, plan: _Plan, index: str) -> None:
             (name, n), shards.write, block, folder, plan.shards[pending[n]], index, packed, *source
         )
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[blocks])
-    futures = futures_of(da.Array(graph, name, ((1,) * len(tasks),), bool).persist())
+    futures = futures_of(da.Array(graph, name, ((1,) * len(tasks),), bool).persist(optimize_graph=False))
     try:
         # Dask computes a result again if the worker that holds it is lost. A released one it forgets.
         for future in as_completed(futures) if futures else ():
