@@ -17,7 +17,6 @@ dependencies:
   - filelock
   - healpy
   - jinja2
-  - keras
   - lazy-loader
   - matplotlib-base
   - netcdf4
@@ -35,4 +34,5 @@ dependencies:
   - xarray
   - pip
   - pip:
+      - keras>=3.16
       - .  # topodask, with XGBoost's CPU build

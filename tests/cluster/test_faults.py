@@ -173,6 +173,7 @@ def test_kill_of_the_scheduler(build):
         assert run.failed().startswith(
             "Error: the scheduler stopped or was lost; run again to resume. Logs: "
         )
+        assert "Traceback" not in run.driver.output()
 
     (run := Rerun(build)).resumes_after(kill_scheduler)
 
@@ -265,8 +266,8 @@ def test_the_walltime_of_the_driver(build, site, topodask, until):
         site.call("scontrol", "update", f"job={job}", "EndTime=now+4minutes")  # within the five of notice
         until(lambda: site.jobs(states="PENDING") == [job] and not site.jobs("cpu"))
         until(lambda: has_died(stop["pid"]))
-        # SLURM makes a requeued job wait for two minutes.
-        site.call("scontrol", "update", f"job={job}", "TimeLimit=20", "StartTime=now")
+        # SLURM makes a requeued job wait for two minutes, and refuses one that starts in the same second.
+        site.call("scontrol", "update", f"job={job}", "TimeLimit=20", "StartTime=now+5")
 
     ended = lambda: job in site.jobs(states="COMPLETED,FAILED,TIMEOUT,CANCELLED")  # noqa: E731
     assert build.disturb(reach_the_walltime, ended) == list(CLASSES)
@@ -280,7 +281,7 @@ def two_hosts(site, monkeypatch):
     """Two network namespaces joined by a link, with a SLURM of their own on the first one's loopback."""
     near, far = (f"topodask-{uuid.uuid4().hex[:8]}" for _ in range(2))
     script, folder = Path(__file__).parents[2] / ".ci" / "slurm", tempfile.mkdtemp()
-    enter = ("ip", "netns", "exec", near)
+    enter = ("nsenter", f"--net=/run/netns/{near}")
     try:
         for host in (near, far):
             site.call("ip", "netns", "add", host)

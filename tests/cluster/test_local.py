@@ -13,7 +13,7 @@ import topodask as td
 from topodask.cluster.folder import ClusterFolder
 
 SCRIPT = """
-import json, os, sys, psutil, topodask as td
+import json, os, signal, sys, psutil, topodask as td
 
 def threads():
     import camb, numba, numpy, threadpoolctl, xgboost
@@ -24,6 +24,9 @@ before = dict(os.environ)
 with td.connect(sys.argv[1]) as client:
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     hosts = [each.laddr.ip for one in family for each in one.net_connections() if each.status == "LISTEN"]
+    (pid,) = client.run(os.getpid).values()
+    os.kill(pid, signal.SIGINT)  # as a notebook's interrupt does
+    assert client.submit(os.getpid).result() == pid
     seen = {"hosts": hosts, "pools": client.submit(threads).result(), "same": dict(os.environ) == before}
     print(json.dumps(seen | client.get_metadata("topodask")))
 """

@@ -5,13 +5,14 @@ import logging
 import os
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
 import dask
 from dask.utils import key_split
 from distributed import Client, KilledWorker
+from distributed.utils import silence_logging_cmgr
 
 from ..errors import whole_number
 from . import service
@@ -45,7 +46,9 @@ class Connection(Client):
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         lost = self.status != "running" or getattr(error, "reason", None) == "scheduler-connection-lost"
-        super().__exit__(kind, error, traceback)
+        # Dask is trying to connect again, and would print a traceback on being stopped.
+        with silence_logging_cmgr(logging.CRITICAL) if lost else nullcontext():
+            super().__exit__(kind, error, traceback)
         log = f" Logs: {self._folder.path}" if self._folder else ""
         if isinstance(error, KilledWorker):
             raise ClusterError(
@@ -103,7 +106,7 @@ def _attach(target: Running, owned: ExitStack) -> Connection:
 
 
 def _start_local(profile: Profile, owned: ExitStack) -> Connection:
-    owned.enter_context(dask.config.set(dask_settings(profile, profile.local.threads)))
+    owned.enter_context(dask.config.set(dask_settings(profile)))
     with any_free_port():
         cluster = owned.enter_context(local_cluster(profile, silence_logs=logging.ERROR))
     cluster.scheduler.set_metadata([TOPIC], capacity(profile))

@@ -33,6 +33,7 @@ class ClusterFolder:
         self.path = path
         self.name = path.name
         self.scheduler_file = path / "scheduler.json"
+        self.settings_file = path / "workers.json"  # Dask's configuration
         self.log = path / "scheduler.log"
         self.keys = path / "keys"
         self.lock = filelock.FileLock(path / "lock")

@@ -1,6 +1,7 @@
 """A cluster of worker processes on this machine, with every port on loopback."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -8,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from distributed import LocalCluster, Nanny
+from distributed import LocalCluster, Nanny, Worker
 from distributed.core import Status
 
 from .profile import Profile
-from .settings import LOOPBACK
+from .settings import LOOPBACK, thread_environment
 
 
 @contextmanager
@@ -32,11 +33,23 @@ def _spawning(variables: list[str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+class _UninterruptedWorker(Worker):
+    """Ctrl-C and a notebook's interrupt reach the whole process group, but are meant for the driver."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        super().__init__(*args, **options)
+
+
 class _ScriptSafeNanny(Nanny):
     """A nanny for scripts that have no `if __name__ == "__main__"` guard."""
 
     _starting = 0
     _context = ExitStack()
+
+    def __init__(self, *args: Any, env: dict[str, str], **options: Any) -> None:
+        super().__init__(*args, env=env, worker_class=_UninterruptedWorker, **options)
+        self.pre_spawn_env |= env  # `env` alone is set after the worker has loaded NumPy
 
     async def instantiate(self) -> Status:
         # Nannies start side by side: the first one in opens the context, and the last one out closes it.
@@ -69,5 +82,6 @@ def local_cluster(profile: Profile, **options: Any) -> LocalCluster:
         host=LOOPBACK,
         dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
         worker_class=_ScriptSafeNanny,
+        env=thread_environment(profile.local.threads),
         **options,
     )

@@ -12,7 +12,7 @@ from ..errors import InputError
 from . import slurm
 from .folder import ClusterFolder
 from .profile import JobOptions
-from .settings import LOOPBACK
+from .settings import LOOPBACK, thread_environment
 
 _DRIVER = """\
 {shebang}
@@ -24,10 +24,12 @@ trap 'walltime=reached; kill $driver' USR1
 walltime= driver=
 {prologue}
 export TOPODASK_STATE={state}
-[ -n "$walltime" ] || {command} &
+{command} &
 driver=$!
+[ -z "$walltime" ] || kill $driver
 wait $driver
 status=$?
+wait  # a signal ends the first wait while the driver still lives
 {sweep}
 [ -n "$walltime" ] || exit $status
 if [ "${{SLURM_RESTART_COUNT:-0}}" -ge {restarts} ]; then
@@ -69,11 +71,6 @@ def log_path(logs: Path, role: str, job_id: str) -> Path:
     return logs / f"{role}-{job_id}.log"
 
 
-def settings_path(folder: ClusterFolder, pool: str) -> Path:
-    """The file of Dask's configuration for a pool's workers."""
-    return folder.path / f"{pool}-settings.json"
-
-
 def worker_script(options: JobOptions, folder: ClusterFolder, pool: str, address: str) -> str:
     """The script of a pool's jobs. Their workers are named POOL-JOB, or POOL-JOB-NUMBER."""
     arguments = ["--dashboard-address", f"{LOOPBACK}:0", "--no-dashboard"]
@@ -95,7 +92,8 @@ def worker_script(options: JobOptions, folder: ClusterFolder, pool: str, address
         worker_extra_args=arguments,
         job_script_prologue=[
             *options.jobqueue.get("job_script_prologue", []),
-            f"export DASK_CONFIG={_quote(settings_path(folder, pool))}",
+            f"export DASK_CONFIG={_quote(folder.settings_file)}",
+            *(f"export {name}={value}" for name, value in thread_environment(options.threads).items()),
         ],
     )
     return job.job_script()

@@ -24,7 +24,6 @@ from .folder import ClusterFolder
 from .local import any_free_port, local_cluster
 from .pool import Pool
 from .profile import Profile, load_profile
-from .scripts import settings_path
 from .settings import LOOPBACK, TOPIC, ClusterError, capacity, dask_settings
 
 _STEP = 0.5  # seconds
@@ -51,9 +50,6 @@ async def _scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[S
 def _pools(profile: Profile, scheduler: Scheduler, folder: ClusterFolder) -> list[Pool]:
     pools = []
     for kind, options in profile.pools.items():
-        settings: dict[str, object] = {}
-        dask.config.set(dask_settings(profile, options.threads) | folder.tls_settings(), config=settings)
-        settings_path(folder, kind).write_text(json.dumps(settings, indent=2, ensure_ascii=False), "utf-8")
         (options.log_directory or folder.path).mkdir(parents=True, exist_ok=True)
         pools.append(Pool(kind, options, scheduler, folder))
         try:
@@ -98,7 +94,10 @@ def main(profile_file: str, path: str, life: str) -> None:
         try:
             folder.clear()
             folder.make_keys()
-            dask.config.set(dask_settings(profile, profile.local.threads) | folder.tls_settings())
+            settings: dict[str, object] = {}
+            dask.config.set(dask_settings(profile) | folder.tls_settings(), config=settings)
+            dask.config.update(dask.config.config, settings)
+            folder.settings_file.write_text(json.dumps(settings, indent=2, ensure_ascii=False), "utf-8")
             asyncio.run(_serve(profile, folder, attached=life == "attached"))
         finally:
             folder.clear()

@@ -27,10 +27,17 @@ class ClusterError(TopodaskError):
     """A cluster that cannot start, be reached or get workers."""
 
 
-def dask_settings(profile: Profile, threads: int) -> dict[str, Any]:
-    """Dask's configuration, as dotted keys, for workers that run one task at a time on `threads` threads."""
+def thread_environment(threads: int) -> dict[str, str]:
+    """The environment in which a new process keeps every library to `threads` threads.
+
+    Dask's `pre-spawn-environ` will not do: it yields to whatever the user's shell or a site's module has set.
+    """
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def dask_settings(profile: Profile) -> dict[str, Any]:
+    """Dask's configuration, as dotted keys."""
     return {
-        **{f"distributed.nanny.pre-spawn-environ.{name}": threads for name in _THREAD_VARIABLES},
         # A worker paused for memory that it cannot spill never resumes. Restarting it fails clearly instead.
         "distributed.worker.memory.pause": False,
         # Training and compiling hold the interpreter for seconds, which is no fault.
