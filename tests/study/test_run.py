@@ -213,6 +213,13 @@ def test_a_study_that_cannot_fit_is_refused_before_any_work(study, tmp_path, mon
     assert not (tmp_path / "new").exists()
 
 
+def test_the_plan_counts_only_the_skies_that_are_new(out, study, tmp_path):
+    study["datasets"]["skies"]["n"] = 120
+    fresh, resumed = (plan_study(study, folder).steps[0].cost.disk for folder in (tmp_path / "new", out))
+    assert fresh == pytest.approx(240 * 28 * 8, rel=0.3)
+    assert resumed < 0.6 * fresh
+
+
 def test_a_failed_stage_spares_the_others_and_shows_in_the_status(out, study):
     study["experiments"] = {
         "bad": {"n": 1, "models": ["forest"]},
@@ -236,6 +243,67 @@ def test_leaks_are_marked_and_measured_against_their_baseline(out, study, capsys
     marked = [line for line in capsys.readouterr().out.splitlines() if "LEAKY" in line]
     assert len(marked) == 1
     assert "by row: forest" in marked[0]
+
+
+def test_the_bayes_limit_is_the_accuracy_of_the_exact_likelihood(out, study):
+    from scipy.stats import multivariate_normal
+
+    from topodask.physics.covariance import real_covariance
+    from topodask.physics.harmonics import to_real
+
+    for experiment in study["experiments"].values():
+        experiment["bayes_limit"] = {"lmax": 3}
+    aligned, rotated = (
+        entry["bayes_limit"]["scores"] for entry in td.run(study, out, quiet=True)["experiments"]
+    )
+
+    skies = td.open_dataset(out / "datasets/skies")
+    real = to_real(skies.alm.values[:, skies.ell <= 3])
+    torus, cover = (
+        multivariate_normal(cov=real_covariance(manifold, td.Cosmology(), 3).dense()).logpdf(real)
+        for manifold in (td.manifold("E1", L=0.3), td.manifold("E18"))
+    )
+    assert aligned["accuracy"] == np.mean((torus > cover) == (skies.label == TORUS).values)
+    assert rotated["rows"] == 120
+    assert rotated["log_loss"] > aligned["log_loss"]  # an unknown orientation hides something
+
+
+def test_an_instrument_is_applied_after_the_rotation_and_known_by_its_content(out, study, tmp_path):
+    import healpy as hp
+
+    mask = tmp_path / "mask.fits"
+    hp.write_map(mask, (np.arange(3072) > 600).astype(float), dtype=float)
+    study["experiments"]["rotated"] |= {
+        "lmax": 6,
+        "instrument": {"mask": str(mask), "noise_uk_arcmin": "1e3"},
+    }
+    result = td.run(study, out, quiet=True)["experiments"][1]["models"][0]
+
+    skies = td.rotate(td.open_dataset(out / "datasets/skies"), copies=2, seed=5)
+    skies = td.observe(skies, td.Instrument(mask=mask, noise_uk_arcmin=1000), seed=5)
+    assert result["scores"]["log_loss"] == td.train(skies, "forest", seed=5, n_estimators=10).scores.log_loss
+    hp.write_map(mask, (np.arange(3072) > 900).astype(float), dtype=float, overwrite=True)
+    assert [step.stage.name for step in plan_study(study, out).remaining] == ["train rotated: forest"]
+
+
+def test_models_are_scored_on_polarized_skies_of_manifolds_that_they_never_saw(tmp_path):
+    classes = {"tori": {"manifold": "E1", "L": {"uniform": [0.3, 0.5]}, "draws": 2}, "cover": "E18"}
+    dataset = {"lmax": 4, "n": 30, "fields": "TE", "classes": classes}
+    experiment = {"dataset": "seen", "test": "unseen", "models": {"forest": {"n_estimators": 5}}}
+    study = {
+        "seed": 1,
+        "datasets": {"seen": dataset, "unseen": dataset | {"seed": 2}},
+        "experiments": {"a": experiment},
+    }
+    results = td.run(study, tmp_path, quiet=True)
+
+    seen, unseen = (set(entry["classes"][0]["manifolds"]) for entry in results["datasets"])
+    assert len(seen | unseen) == 4
+    (model,) = results["experiments"][0]["models"]
+    expected = td.evaluate(
+        td.load_model(tmp_path / model["path"]), td.open_dataset(tmp_path / "datasets/unseen")
+    )
+    assert (model["fields"], model["test_scores"]["log_loss"]) == ("TE", expected.log_loss)
 
 
 def test_a_cluster_gives_the_threaded_schedulers_results(first_run, tmp_path):

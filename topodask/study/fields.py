@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationInfo,
+    model_validator,
+)
 
 from ..errors import InputError, one_of, real_number, whole_number
 from ..physics.transfer import MAX_LMAX
@@ -21,6 +29,7 @@ def choice(*allowed: str) -> BeforeValidator:
     return BeforeValidator(lambda value, info: one_of(info.field_name, value, allowed))
 
 
+AS_DICT = PlainSerializer(lambda value: value.to_dict())
 Count = Annotated[int, _whole(1)]
 Seed = Annotated[int, _whole(0, 2**32 - 1)]
 Lmax = Annotated[int, _whole(2, MAX_LMAX)]
@@ -37,6 +46,9 @@ def beside_study(path: str, info: ValidationInfo) -> str:
     """A path in a study file is relative to that file."""
     assert info.context is not None
     return str(info.context["folder"] / Path(path).expanduser())
+
+
+StudyPath = Annotated[str, AfterValidator(beside_study)]
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from ..learn.scores import Scores, class_indices, score
 from ..physics.cosmology import Cosmology
 from ..physics.covariance import covariance_bytes
 from ..physics.manifolds import Manifold
+from ..skies.evidence import evidence
 from .stages import Cost
 
 Classes = dict[str, list[Manifold]]
@@ -23,8 +24,6 @@ def sample_sizes(used: dict[str, int], stored: dict[str, int], most: int) -> dic
 
 def bayes_scores(skies: xr.Dataset, classes: Classes, orientation: str) -> Scores:
     """The scores of the exact posterior, with each class's share of the skies as its prior."""
-    from ..skies.evidence import evidence
-
     factors = evidence(skies, classes, orientation=orientation)["log_bayes_factor"]
     truth = class_indices(skies["label"].values, list(classes))
     posterior = softmax(factors.transpose("sample", "model").values + np.log(np.bincount(truth)), axis=1)

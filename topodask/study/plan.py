@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError
@@ -102,10 +102,19 @@ def plan_study(
     if out is not None:
         require_compatible(study, folder)
     steps = [
-        Step(stage, stage.cost(), done=out is not None and folder.record(stage.key) is not None)
+        _step(stage, folder) if out else Step(stage, stage.cost(), False)
         for stage in stages_of(study, folder)
     ]
     return Plan(study, folder, capacity or current_capacity(), steps)
+
+
+def _step(stage: Stage, folder: StudyFolder) -> Step:
+    """A stage in a folder that may hold all or part of its output."""
+    cost, done = stage.cost(), folder.record(stage.key) is not None
+    if stage.is_store and stage.output and not done:
+        left = max(0.0, 1 - sum(shard.stat().st_size for shard in stage.output.glob("*.nc")) / cost.disk)
+        cost = replace(cost, seconds=left * cost.seconds, disk=left * cost.disk)
+    return Step(stage, cost, done)
 
 
 def require_compatible(study: Study, folder: StudyFolder) -> None:

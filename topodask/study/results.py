@@ -92,6 +92,7 @@ def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
         **experiment.model_dump(
             include={"dataset", "classes", "lmax", "rotation", "copies", "split", "test", "baseline"}
         ),
+        "instrument": experiment.instrument and experiment.instrument.model_dump(exclude_defaults=True),
         "parents": parents,
         "rows": parents * experiment.copies,
         "rotated_path": None if experiment.rotation == "none" else workflow.rotation_name(experiment),

@@ -11,8 +11,9 @@ from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..skies.store import open_dataset
+from .experiment_spec import Experiment
 from .folder import StudyFolder
-from .spec import Experiment, Study
+from .spec import Study
 
 
 def simulated(study: Study, name: str, counts: dict[str, int] | None = None) -> xr.Dataset:
@@ -60,7 +61,12 @@ def seen(
 ) -> xr.Dataset:
     """Skies of the dataset `name` as the experiment's models see them."""
     skies = schema.truncate(stored(study, folder, name, counts), experiment.lmax)
-    return turned(skies, experiment, study.datasets[name].seed)
+    skies = turned(skies, experiment, study.datasets[name].seed)
+    if experiment.telescope is None:
+        return skies
+    from ..skies.instrument import observe
+
+    return observe(skies, experiment.telescope, seed=study.datasets[name].seed)
 
 
 def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:
@@ -77,7 +83,9 @@ def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:
 
 def identity_seen(study: Study, experiment: Experiment, name: str, counts: dict[str, int]) -> list[Any]:
     """Everything that determines `seen` for the same arguments."""
-    return [identity(study, name, counts), experiment.model_dump(include={"lmax", "rotation", "copies"})]
+    view = experiment.model_dump(include={"lmax", "rotation", "copies"})
+    instrument = {"instrument": experiment.telescope.to_dict()} if experiment.telescope else {}
+    return [identity(study, name, counts), view | instrument]
 
 
 def leaks(study: Study, experiment: Experiment) -> list[str]:

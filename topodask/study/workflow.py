@@ -11,8 +11,9 @@ from ..skies.rotate import rotate
 from ..skies.simulate import estimate_cost as simulation_cost
 from ..skies.store import save
 from . import limit, summary, views
+from .experiment_spec import Experiment
 from .folder import StudyFolder, slug
-from .spec import Experiment, Study
+from .spec import Study
 from .stages import Cost, Stage, stage_key
 from .training.kinds import KINDS
 from .training.kinds import estimate_cost as training_cost
@@ -183,7 +184,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
             fields=dataset.fields,
             **options,
         )
-        return Cost(needs.seconds, needs.memory, one_task=kind != "forest")
+        return Cost(needs.seconds, needs.memory, needs.disk, one_task=kind != "forest")
 
     needs = (_dataset_key(study, experiment.dataset),)
     return Stage(

@@ -131,6 +131,8 @@ def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Fi
     for axes, what in ((means, "mean"), (spreads, "scatter")):
         axes.axhspan(-2, 2, color="0.92", zorder=0)
         axes.set(xlabel="coefficient, in (ℓ, m) order", ylabel=f"difference in {what}  [σ]")
+    for axes in (spectra, ratio, means, spreads):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     means.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98), markerscale=3)
     return figure
 

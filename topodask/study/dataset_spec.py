@@ -1,0 +1,102 @@
+"""A dataset of the study file, and its classes."""
+
+import difflib
+from itertools import chain
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    InstanceOf,
+    ValidationInfo,
+    model_validator,
+)
+
+from ..errors import InputError, one_of
+from ..physics.harmonics import FIELDS
+from ..physics.manifolds import Manifold
+from ..physics.priors import draw_manifolds, is_prior
+from ..skies.keys import key_of
+from .fields import (
+    AS_DICT,
+    Count,
+    Fraction,
+    Lmax,
+    Section,
+    Seed,
+    choice,
+    within,
+)
+from .sweeps import expand
+
+
+class SkyClass(Section):
+    """One class of a dataset: a manifold, or a finite list of them."""
+
+    manifolds: list[Annotated[InstanceOf[Manifold], AS_DICT]]
+    n: Count | None = None
+    method: Annotated[str, choice("auto", "cholesky", "modes")] = "auto"
+    power_fraction: Fraction | None = None
+
+
+def _classes(given: Any, info: ValidationInfo) -> Any:
+    """The classes with their manifolds built, or drawn from their priors."""
+    if not isinstance(classes := expand(given), dict):
+        return classes
+    for name, body in classes.items():
+        with within(name):
+            body = _listing_manifolds(body)
+            if not isinstance(entries := body["manifolds"], list) or not entries:
+                raise InputError(f"manifolds must be a list of at least one, not {entries!r}")
+            seeds = [key_of([info.data.get("seed"), name, place]) for place in range(len(entries))]
+            classes[name] = body | {"manifolds": list(chain.from_iterable(map(_manifolds, entries, seeds)))}
+    return classes
+
+
+def _listing_manifolds(given: Any) -> dict[str, Any]:
+    """The long form of `E18`, of a list, or of `{manifold: E1, L: 0.5, n: 100}`."""
+    if not isinstance(given, dict):
+        return {"manifolds": given if isinstance(given, list) else [given]}
+    if "manifolds" in given:
+        return given
+    keys = ["manifold", "n", "method", "power_fraction"]
+    own = {str(key).lower(): value for key, value in given.items() if str(key).lower() in keys}
+    parameters = {str(key): value for key, value in given.items() if str(key).lower() not in keys}
+    for key in parameters:
+        if difflib.get_close_matches(key, keys, cutoff=0.75):  # or else the manifold will suggest its own
+            one_of("key", key, keys)
+    if "manifold" not in own and "generators" not in parameters:
+        raise InputError("a class needs its manifold, as in {manifold: E1, L: 0.5}")
+    name = {"name": own.pop("manifold")} if "manifold" in own else {}
+    return own | {"manifolds": [parameters | name]}
+
+
+def _manifolds(entry: Any, seed: int) -> list[Manifold]:
+    if isinstance(entry, Manifold):
+        return [entry]
+    entry = entry if isinstance(entry, dict) else {"name": entry}
+    return draw_manifolds(entry, seed=seed) if is_prior(entry) else [Manifold.from_dict(entry)]
+
+
+class Dataset(Section):
+    """Aligned skies, simulated once and stored."""
+
+    lmax: Lmax
+    n: Count | None = None
+    fields: Annotated[str, choice(*FIELDS)] = "T"
+    seed: Seed
+    classes: Annotated[dict[str, SkyClass], BeforeValidator(_classes)]
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        if not self.classes:
+            raise InputError("classes is empty")
+        for name, sky_class in self.classes.items():
+            sky_class.n = sky_class.n or self.n
+            if sky_class.n is None:
+                raise InputError(f"n, the number of skies a class, is missing for {name!r}")
+        return self
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of skies of each class."""
+        return {name: sky_class.n or 0 for name, sky_class in self.classes.items()}
