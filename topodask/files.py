@@ -37,7 +37,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Any:
-    """Parse a user's YAML file. Keys stay text, and one given twice is refused, where PyYAML keeps the last."""
+    """Parse a user's YAML file. Keys stay text, and one given twice is refused."""
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -73,7 +73,7 @@ def cache_folder() -> Path:
 def cached_arrays(
     kind: str, key: object, compute: Callable[[], dict[str, "NDArray[Any]"]]
 ) -> dict[str, "NDArray[Any]"]:
-    """Return the cached arrays for `key`. Of the processes that miss at once, one computes and the rest wait."""
+    """Return the cached arrays for `key`. If many processes miss at once, only one computes."""
     import zipfile
 
     import filelock

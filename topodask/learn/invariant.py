@@ -15,7 +15,7 @@ Array = NDArray[np.float64]
 
 
 def scores(templates: LearnedTemplates, alm: NDArray[Any]) -> Array:
-    """(n, template, 2): the isotropic and the anisotropic part of the log likelihood of skies (n, field, lm)."""
+    """(n, template, 2): the isotropic and anisotropic parts of the log likelihood of (n, field, lm)."""
     isotropic = templates.isotropic(alm)
     return np.stack([isotropic - isotropic.max(axis=1, keepdims=True), templates.scan(alm)[0]], axis=-1)
 
@@ -33,7 +33,7 @@ def _log_probabilities(parts: Array, template_class: NDArray[np.int64], calibrat
 def calibrate(
     parts: Array, truth: NDArray[np.int64], template_class: NDArray[np.int64], shares: Array
 ) -> Array:
-    """Fit the calibration to the `scores` of skies that the templates never saw. `shares` is the classes' prior."""
+    """Fit the calibration to the `scores` of skies that no template saw. `shares` is the prior."""
     from scipy.optimize import minimize
 
     exact = np.append([0, 0], np.log(shares))  # what perfect templates would need

@@ -12,7 +12,7 @@ from .templates import LearnedTemplates
 
 
 class InvariantFeatures:
-    """The feature map of `features="invariant"`. Its arrays are those of `LearnedTemplates`, if there are any."""
+    """The feature map of `features="invariant"`. Its arrays are those of `LearnedTemplates`, or none."""
 
     def __init__(self, design: Design, arrays: Arrays) -> None:
         self.lmax, self.templates = design.lmax, LearnedTemplates(arrays, design.lmax)

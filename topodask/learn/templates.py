@@ -39,7 +39,7 @@ class Moments(NamedTuple):
 
 
 def moments(alm: NDArray[Any], parents: NDArray[np.int64]) -> Moments:
-    """The moments of aligned skies (n, field, lm). A sky's fold follows from its parent, whatever the blocks."""
+    """The moments of aligned skies (n, field, lm). A sky's fold follows from its parent."""
     real, folds = (
         to_real(alm).reshape(len(alm), alm.shape[1] * real_size(lmax_of(alm.shape[2]))),
         parents % FOLDS,
@@ -145,7 +145,8 @@ class LearnedTemplates:
     """Several fitted templates, kept in one set of arrays under the names "template/<number>/<name>"."""
 
     def __init__(self, arrays: Arrays, lmax: int) -> None:
-        self.lmax, self.fits = lmax, []
+        self.lmax = lmax
+        self.fits: list[Arrays] = []
         while f"template/{len(self.fits)}/spectra" in arrays:
             prefix = f"template/{len(self.fits)}/"
             self.fits.append(
@@ -176,7 +177,7 @@ class LearnedTemplates:
         return np.column_stack(columns)
 
     def scan(self, alm: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """(n, template) twice: what anisotropy adds to that, averaged over orientations and at the best one."""
+        """(n, template) twice: what anisotropy adds, averaged over orientations and at the best one."""
         log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
         if self.anisotropic and len(alm):
             found: Orientations = average_over_orientations(

@@ -12,7 +12,7 @@ RATIOS = {"r_x": 0.5, "r_y": 0.5, "r_z": 0.5}
 
 
 class Topology(NamedTuple):
-    """A family of manifolds. `generators` takes the parameters; a bare vector in its list is a translation."""
+    """A family of manifolds. `generators` takes the parameters; a bare vector there is a translation."""
 
     title: str
     compact_directions: int

@@ -102,7 +102,7 @@ class Cosmology:
         return 2 * _conformal_times(self)[0]
 
     def primordial_power(self, k: NDArray[Any]) -> NDArray[np.float64]:
-        """The dimensionless curvature power at k in 1/Mpc. A table is linear in ln k and ln P, and flat beyond its ends."""
+        """P(k) at k in 1/Mpc. A table is linear in ln k and ln P, and flat beyond its ends."""
         if self.primordial is not None:
             return np.exp(np.interp(np.log(k), *np.log(self.primordial).T))
         log = np.log(k / PIVOT)

@@ -102,7 +102,7 @@ def add_short_waves(
     chosen, counts = symmetry.fold(clones, with_inversion=False)
     clones = clones[chosen]
     distance = np.linalg.norm(clones, axis=1)
-    # A clone far beyond the horizon feels only long waves, so each octave of distance has its own short integral.
+    # A far clone feels only long waves, so each octave of distance has its own, shorter integral.
     octave = np.log2(np.maximum(distance / horizon, 1)).astype(int)
     for band in np.unique(octave):
         members, clearance = octave == band, horizon * (2.0**band - 1)

@@ -66,7 +66,7 @@ def _reduced(basis: Array) -> Array:
 
 
 def _lattice_basis(vectors: Sequence[Array], zero: float) -> Array:
-    """A basis of the lattice that the vectors generate, by Euclid's algorithm. Lengths below `zero` are rounding."""
+    """A basis of the vectors' lattice, by Euclid's algorithm. Lengths below `zero` are rounding."""
     basis = np.zeros((0, 3))
     for vector in vectors:
         if np.linalg.norm(vector - vector @ np.linalg.pinv(basis) @ basis) > zero:
@@ -90,7 +90,7 @@ def _lattice_basis(vectors: Sequence[Array], zero: float) -> Array:
 class Group:
     """A lattice of pure translations (rows), and one element x → Mx + T of each coset, the identity first.
 
-    A screw through an awkward angle has no useful lattice. Its "cosets" are then its powers, as far as they matter.
+    A screw through an awkward angle has no useful lattice: its "cosets" are the powers that matter.
     """
 
     lattice: Array
@@ -145,7 +145,7 @@ class Group:
         return bool(self.holds(np.vstack([self.lattice @ turn.T, turn @ shift - shift])).all())
 
     def has_symmetry(self, turn: Array) -> bool:
-        """Whether an orthogonal map about the origin takes the group to itself, and so keeps the covariance."""
+        """Whether an orthogonal map about the origin keeps the group, and so the covariance."""
         if not self.holds(self.lattice @ turn.T).all():
             return False
         # Without a lattice the list is a screw's powers, and its first step decides.
@@ -156,7 +156,7 @@ class Group:
         return True
 
     def symmetries(self) -> Array:
-        """The group's symmetries among those of a cube and of a twelve-sided prism on the axes, as (count, 3, 3)."""
+        """Its symmetries among those of a cube and a twelve-sided prism on the axes, as (count, 3, 3)."""
         return np.array([turn for turn in _standard_turns() if self.has_symmetry(turn)])
 
 
@@ -202,7 +202,7 @@ def generate(generators: Sequence[Isometry], lss_diameter: float) -> Group:
                 return _screw_powers(generators[0], lss_diameter, zero)
             else:
                 raise InputError(
-                    "the group is not discrete: its rotations never repeat (give a lone screw as one generator)"
+                    "the group is not discrete: its rotations never repeat (give a screw as one generator)"
                 )
     lattice = _lattice_basis(translations, zero)
     for rotation, shift in cosets[1:]:

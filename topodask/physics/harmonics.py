@@ -114,7 +114,7 @@ def complex_basis(lmax: int) -> Any:
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _fill_harmonics(units: NDArray[np.float64], lmax: int, rows: Integers, out: NDArray[Any]) -> None:
-    # The recurrence runs on R_ℓm / sin^m θ, and (x + iy)^m restores the rest. Points are innermost, to vectorise.
+    # The recurrence runs on R_ℓm / sin^m θ, and (x + iy)^m restores the rest.
     for start in range(0, units.shape[1], 512):
         x, y, z = units[0, start : start + 512], units[1, start : start + 512], units[2, start : start + 512]
         count = len(x)

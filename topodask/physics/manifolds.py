@@ -132,9 +132,9 @@ def manifold(
 ) -> Manifold:
     """One of the flat manifolds E1–E18, or the manifold of your own `generators`.
 
-    `L` sets every length that is not given by name. Lengths and `observer` are in `unit`, "L_LSS" (the diameter of
-    the last-scattering surface) or "Mpc"; angles are in degrees. A generator is a vector T, or a pair (M, T)
-    for x → Mx + T. `mirrored` inverts the manifold through the observer.
+    `L` sets every length that is not given by name. Lengths and `observer` are in `unit`, "L_LSS" (the
+    diameter of the last-scattering surface) or "Mpc"; angles are in degrees. A generator is a vector T, or a
+    pair (M, T) for x → Mx + T. `mirrored` inverts the manifold through the observer.
 
     >>> manifold("E2", L=1, Lz=0.4).nearest_clone
     0.4
@@ -206,7 +206,7 @@ def _isometry(generator: Any) -> Isometry:
 def _check_shape(space: Manifold) -> None:
     """Refuse a group that is no manifold's, or whose cell has collapsed."""
     named = space.name != CUSTOM
-    degenerate = f"{space} has a degenerate lattice: alpha and beta must keep its translations out of one line or plane"
+    degenerate = f"{space} has a degenerate lattice: alpha and beta must not be multiples of 180"
     if named and any(
         abs(math.sin(math.radians(dict(space.parameters).get(key, 90)))) < 1e-6 for key in ("alpha", "beta")
     ):

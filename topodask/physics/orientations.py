@@ -24,7 +24,7 @@ MAX_ORIENTATION_LMAX = 60
 
 Array = NDArray[np.float64]
 
-# Aligned skies peak at the pole of the Euler angles, which is slow to integrate. So all skies are turned first.
+# Aligned skies peak at the pole of the Euler angles, which is slow to integrate, so all are turned first.
 _OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
 
 
@@ -43,7 +43,7 @@ class Orientations(NamedTuple):
 
 
 class Template:
-    """A quadratic form made ready for `average_over_orientations`. Its symmetry is found from the form itself."""
+    """A quadratic form made ready for `average_over_orientations`. It finds its own symmetry."""
 
     def __init__(self, form: QuadraticForm, lmax: int) -> None:
         whole_number("lmax for an unknown orientation", lmax, LMIN, MAX_ORIENTATION_LMAX)
@@ -95,7 +95,7 @@ def average_over_orientations(skies: NDArray[Any], templates: Sequence[Template]
     """Score real vectors (n, real), T then E, against templates of their ℓmax."""
     lmax, shape = templates[0].lmax, (len(skies), len(templates))
     skies = skies.reshape(len(skies), skies.shape[1] // real_size(lmax), real_size(lmax))
-    result = Orientations(*np.empty((3, *shape)), np.empty((*shape, 3)), np.empty(shape, bool))
+    result = Orientations._make([*np.empty((3, *shape)), np.empty((*shape, 3)), np.empty(shape, bool)])
     parities = {parity for template in templates for parity in template.bipolar}
     for rows in batches(skies):
         turned = rotate_real(skies[rows], _OFF_THE_POLE)
@@ -109,27 +109,29 @@ def average_over_orientations(skies: NDArray[Any], templates: Sequence[Template]
 def _average(skies: NDArray[Any], bipolar: dict[int, list[Singles]], template: Template) -> Orientations:
     grid = euler_grid(2 * template.lmax, *template.symmetry)
     evaluate = grid.evaluator()
-    even, *odd = (_coefficients(parts, bipolar[parity]) for parity, parts in template.bipolar.items())
-    # Inverting the sky changes the sign of the pairs with ℓ + ℓ′ odd.
-    hands = [even + odd[0], even - odd[0]] if template.chiral else [sum(odd, even)]
-    found = np.array([[np.hstack(log_mean_exp(evaluate(sky), grid)) for sky in hand] for hand in hands])
+    parts = [_coefficients(form, bipolar[parity]) for parity, form in template.bipolar.items()]
+    hands = (1, -1) if template.chiral else (1,)
+    found = np.empty((len(hands), len(skies), 6))
+    for sky, (even, *odd) in enumerate(zip(*parts, strict=True)):
+        for hand, sign in enumerate(hands):  # inverting the sky changes the sign of the pairs with ℓ + ℓ′ odd
+            found[hand, sky] = log_mean_exp(evaluate(even + sign * odd[0] if odd else even), grid)
     log_means, errors, highs = np.moveaxis(found[..., :3], -1, 0)
     log_mean = np.logaddexp.reduce(log_means)
     error = (errors * np.exp(log_means - log_mean)).sum(axis=0)
-    hand = highs.argmax(axis=0)
-    angles = compose(found[hand, np.arange(len(skies)), 3:], -_OFF_THE_POLE[::-1])
+    best = highs.argmax(axis=0)
+    angles = compose(found[best, np.arange(len(skies)), 3:], -_OFF_THE_POLE[::-1])
     # Single precision and interpolation shift a tall peak as a whole; its exact height takes that out.
-    log_max = template.form(unturn(skies.astype(np.float64), angles, hand == 1).reshape(len(skies), -1))
+    log_max = template.form(unturn(skies.astype(np.float64), angles, best == 1).reshape(len(skies), -1))
     shift = log_max - highs.max(axis=0)
     error += np.minimum(abs(shift - template.form.offset), math.log(24))
-    return Orientations(log_mean - math.log(len(hands)) + shift, error, log_max, angles, hand == 1)
+    return Orientations(log_mean - math.log(len(hands)) + shift, error, log_max, angles, best == 1)
 
 
 def _coefficients(form: list[Singles], skies: list[Singles]) -> Singles:
     """Σ over pairs of B A, as (sky, flat coefficient)."""
     count = skies[0].shape[-1]
     sizes = [len(b) * 2 * a.shape[1] for b, a in zip(form, skies, strict=True)]
-    out = np.empty((sum(sizes), count), np.float32)
-    for b, a, part in zip(form, skies, np.split(out, np.cumsum(sizes)[:-1]), strict=True):
-        np.matmul(b, a.reshape(len(a), a.shape[1] * 2 * count), out=part.reshape(len(b), -1))
-    return np.ascontiguousarray(out.T)
+    out = np.empty((count, sum(sizes)), np.float32)
+    for b, a, part in zip(form, skies, np.split(out, np.cumsum(sizes)[:-1], axis=1), strict=True):
+        part[:] = (b @ a.reshape(len(a), a.shape[1] * 2 * count)).reshape(-1, count).T
+    return out

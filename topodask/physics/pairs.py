@@ -66,7 +66,7 @@ class PairFunctions:
         return products
 
     def _shells(self, points: Array, even: Array, odd: Array, most: int) -> Iterator[tuple[Array, Array]]:
-        """Batches of distinct radii, with Σ weight × R_LM over the points at each. The weight follows L's parity."""
+        """Batches of distinct radii, with Σ R_LM over the points at each, weighted by L's parity."""
         radius = np.linalg.norm(points, axis=1)
         order = np.argsort(radius)
         shell = np.cumsum(np.append(0, np.diff(radius[order]) > 1e-11 * radius[order][1:]))
@@ -88,7 +88,7 @@ class PairFunctions:
     def add_wavevectors(
         self, vectors: Array, measure: Array, shift: Array, window: Callable[[Array], Array]
     ) -> None:
-        """Add the modes k ≠ 0, each of weight `measure` (1/V on a lattice), for the coset of translation `shift`."""
+        """Add the modes k ≠ 0, each of weight `measure` (1/V on a lattice), for a coset's `shift`."""
         if not len(vectors):
             return
         phase = vectors @ shift
@@ -111,7 +111,7 @@ class PairFunctions:
                     part += np.linalg.multi_dot([products[rows], bessel[degree].T, signed])
 
     def strips(self) -> Iterator[tuple[int, int, Array]]:
-        """(field, ℓ, K's rows for that multipole as (m, field′, real)), filled from that multipole onwards."""
+        """(field, ℓ, its rows of K as (m, field′, real)), filled from that multipole onwards."""
         legendre, weights = _legendre(self.lmax)
         size = real_size(self.lmax)
         starts = np.arange(len(self.ell)) // (self.lmax + 1 - LMIN) * size + real_index(self.ell, -self.ell)

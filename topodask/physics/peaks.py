@@ -22,11 +22,11 @@ _RESOLVED = 3.0  # a second difference of f at which the midpoint rule gets a Ga
 _TOLERANCE = 0.16
 
 
-def log_mean_exp(values: Singles, grid: EulerGrid) -> tuple[float, float, float, Array]:
+def log_mean_exp(values: Singles, grid: EulerGrid) -> tuple[float, ...]:
     """ln mean exp(f), an estimate of its error, the maximum of f, and its place (ψ, θ, φ)."""
     log_mean, error, highest, place = _integrate(values, grid.steps[0], _interpolation())
     theta, psi, phi = place * grid.steps
-    return log_mean, error, highest, np.array([psi, theta, phi])
+    return log_mean, error, highest, psi, theta, phi
 
 
 @functools.cache
@@ -143,7 +143,7 @@ def _split(polynomial: Array, centre: Array, width: float, psi_parts: int) -> tu
 def _cell(
     polynomial: Array, ring: float, step: float, sharpness: float, levels: int, psi_parts: int, floor: float
 ) -> tuple[float, float, Array]:
-    """ln of the cell's mean of exp(polynomial) sin θ, its highest value and that place. `floor` is negligible."""
+    """ln mean exp(polynomial) sin θ over the cell, less parts below `floor`; the top value; its place."""
     log_sum, highest, place = -np.inf, -np.inf, np.zeros(3)
     boxes = [(np.inf, 1, 0.0, 0.0, 0.0)]
     while boxes:
@@ -158,8 +158,8 @@ def _cell(
         sines = np.sin((ring + places[0]) * step)
         if level == levels:
             total = 0.0
-            for a in range(4):
-                total += sines[a] * _sum_exp((parts[a].ravel() - top).astype(np.float32), 0.0, 1.0)
+            for row in range(4):
+                total += sines[row] * _sum_exp((parts[row].ravel() - top).astype(np.float32), 0.0, 1.0)
             log_sum = np.logaddexp(log_sum, top + share + math.log(total))
             continue
         # Within a part, a peak lies at most 0.6 of a second difference above the centre.
@@ -195,7 +195,7 @@ def _integrate(values: Singles, step: float, matrix: Singles) -> tuple[float, fl
     psi_parts = 4 if rows > 1 else 1
 
     # Cells below the ceiling count by their centres. So do those above it that promise little.
-    ceiling = np.float32(top - 0.5 * sharpness - (3 if sharpness > _RESOLVED else 0))
+    ceiling = float(np.float32(top - 0.5 * sharpness - (3 if sharpness > _RESOLVED else 0)))
     rest, cells, promises = 0.0, [(i, j, k)][:0], [0.0][:0]
     for i in range(MARGIN, rings - MARGIN):
         for j in range(rows):

@@ -33,7 +33,7 @@ def turn_by(skies: NDArray[Any], turn: Array) -> NDArray[Any]:
 
 
 def unturn(skies: NDArray[Any], angles: Array, mirrored: Any = False) -> NDArray[Any]:
-    """The real vectors (n, field, real) that an inversion, where `mirrored`, and `angles` turn into `skies`."""
+    """What an inversion, where `mirrored`, and then `angles` turn into `skies` (n, field, real)."""
     return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
 
 
@@ -63,7 +63,7 @@ class AxialSymmetry:
         return len(np.unique(self.turns.round(9) + 0.0, axis=0))
 
     def labels(self, ell: Integers, m: Integers) -> Integers:
-        """A number for each R_ℓm. A symmetric matrix joins only equal numbers; a symmetric function needs only 0."""
+        """A number for each R_ℓm. A symmetric matrix joins equal numbers only, and a function needs 0."""
         odd = np.array([(m + (m < 0)) % 2, m < 0, (ell + m) % 2])  # under x → −x, y → −y and z → −z
         label = np.minimum(m % self.order, -m % self.order)
         for flip in self.flips:
@@ -71,7 +71,7 @@ class AxialSymmetry:
         return label
 
     def fold(self, points: Array, *, with_inversion: bool) -> tuple[NDArray[np.bool_], Array]:
-        """Which points of a symmetric set stand for their orbits, and how many points each of those stands for."""
+        """Which points of a symmetric set stand for their orbits, and the sizes of those orbits."""
         turns = np.concatenate([self.turns, -self.turns]) if with_inversion else self.turns
         _, distinct = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)
         # An orbit's highest point, along a direction that no lattice singles out.

@@ -16,6 +16,8 @@ from .cosmology import Cosmology
 from .harmonics import FIELDS, LMIN
 
 MAX_LMAX = 300
+CACHE_VERSION = 4
+"""Raise it when the transfer functions change, so that nothing cached from the old ones is used."""
 _CAMB_LMAX = (100, MAX_LMAX)  # requests share one of these runs
 _PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
@@ -47,7 +49,7 @@ class Transfer:
         return float(self._spline.t[-1])
 
     def at(self, k: NDArray[Any]) -> Array:
-        """√P(k) Δ_ℓ(k) in µK for k > 0 in 1/Mpc, as (field, ℓ from 0, k). It falls smoothly to zero at `kmax`."""
+        """√P(k) Δ_ℓ(k) in µK for k > 0 in 1/Mpc, as (field, ℓ from 0, k). It fades out at `kmax`."""
         # A sharp end would ring in real space, far beyond the horizon.
         taper = np.sin(np.pi / 2 * np.clip(10 * (1 - k / self.kmax), 0, 1)) ** 2
         scale = taper * np.sqrt(self.cosmology.primordial_power(k))
@@ -72,7 +74,7 @@ class Transfer:
         return self._quadrature[1] / self.k
 
     def spectra(self, weight: Callable[[Array], Array] | None = None) -> Array:
-        """C_ℓ = 4π ∫dk/k P Δ_ℓ Δ_ℓ weight(k) in µK², as (field, field, ℓ from 0). `weight` may depend on ℓ."""
+        """C_ℓ = 4π ∫dk/k P Δ_ℓ Δ_ℓ weight(k) in µK², as (field, field, ℓ from 0)."""
         if weight is None:
             return self._spectra
         delta = self.at(self.k)
@@ -104,6 +106,8 @@ def _transfer(cosmology: Cosmology, lmax: int, fields: str) -> Transfer:
         spline = make_interp_spline(table["k"], np.moveaxis(table["delta"], -1, 0), k=5)
         return {"knots": spline.t, "coefficients": spline.c}
 
-    stored = cached_arrays("transfer", [4, version("camb"), cosmology.expansion, camb_lmax], compute)
+    stored = cached_arrays(
+        "transfer", [CACHE_VERSION, version("camb"), cosmology.expansion, camb_lmax], compute
+    )
     coefficients = np.ascontiguousarray(stored["coefficients"][:, : len(fields), : lmax + 1])
     return Transfer(cosmology, lmax, fields, BSpline(stored["knots"], coefficients, 5))

@@ -16,7 +16,7 @@ from .rotation import _wigner_d_right_angle as wigner_d_right_angle
 
 Singles = NDArray[np.float32]
 
-POINTS_PER_WAVE = 3.2
+POINTS_PER_WAVE = 2.9
 MARGIN = 8
 """Rows beyond each end of θ, where the series goes on, for interpolation."""
 
@@ -29,7 +29,7 @@ class EulerGrid:
     """
 
     def __init__(self, degree: int, order: int, northern: bool) -> None:
-        count = max(48, 4 * math.ceil(POINTS_PER_WAVE * degree / 4))
+        count = max(48, 16 * math.ceil(POINTS_PER_WAVE * degree / 16))
         rings = count // (4 if northern else 2)
         psi_count = math.ceil(count / order) if order else 1
         self.steps = 2 * np.pi / np.array([count, max(order, 1) * psi_count, count])
@@ -39,8 +39,9 @@ class EulerGrid:
         self._delta = _right_angle_table(degree)
         width = self._delta.shape[-1]
         by_parity = 2 * np.arange(width // 2) + np.arange(2)[:, None]
-        self._phi = _trig(by_parity[..., None] * phi, axis=2).reshape(2 * width, count)
-        self._psi = _trig(psi[:, None] * self.orders, axis=2).reshape(psi_count, -1)
+        self._phi = _trig(by_parity[..., None] * phi[: count // 2], axis=2).reshape(2, width, -1)
+        self._psi = _trig(psi[: psi_count // 2 + 1, None] * self.orders, axis=0)
+        self.shape = len(theta), psi_count, count
         # The series in θ has cosines where M + M′ is even, and sines where it is odd.
         series = _trig(theta[:, None] * np.arange(degree + 1), axis=0)
         self._theta = series[(self.orders[:, None, None] + np.arange(2)) % 2]
@@ -52,15 +53,14 @@ class EulerGrid:
         """
         orders, (rings, mu), width = len(self.orders), self._theta.shape[-2:], self._delta.shape[-1]
         series = np.empty((orders, 2, 2, mu, width), np.float32)
-        by_theta = np.empty((rings, orders, 2, 2, width), np.float32)
-        by_phi = np.empty((rings, 2 * orders, self._phi.shape[1]), np.float32)
-        values = np.empty((rings, len(self._psi), self._phi.shape[1]), np.float32)
+        by_theta = np.empty((rings, 2, 2, orders, width), np.float32)
+        values = np.empty(self.shape, np.float32)
 
         def evaluate(coefficients: Singles) -> Singles:
             _fourier_series(coefficients, self.orders, self._delta, series)
-            np.matmul(self._theta, series, out=by_theta.transpose(1, 2, 3, 0, 4))
-            np.matmul(by_theta.reshape(-1, 2 * width), self._phi, out=by_phi.reshape(-1, by_phi.shape[-1]))
-            return np.matmul(self._psi, by_phi, out=values)
+            np.matmul(self._theta, series, out=by_theta.transpose(3, 2, 1, 0, 4))
+            _sum_rings(by_theta.reshape(rings, 2, 2 * orders, width), self._phi, self._psi, values)
+            return values
 
         return evaluate
 
@@ -99,7 +99,7 @@ def _fourier_series(
         start = 0
         for degree in range(degrees):
             block = coefficients[start + 4 * (degree + 1) * row :]
-            start += 4 * (degree + 1) * np.searchsorted(orders, degree, side="right")
+            start += 4 * (degree + 1) * int(np.searchsorted(orders, degree, side="right"))
             if degree < order:
                 continue
             # The terms ±M and ±M′ join in one way where L + μ is even, and in another where it is odd.
@@ -112,11 +112,38 @@ def _fourier_series(
                 mixed[0, 1, parity, cos], mixed[0, 1, parity, sin] = ir, -ii
                 mixed[1, 0, parity, cos], mixed[1, 0, parity, sin] = ii, ir
                 mixed[1, 1, parity, cos], mixed[1, 1, parity, sin] = -ri, -rr
+            used = min(width, 16 * (degree // 16 + 1))
             for parity in range(2):
                 for mu in range(degree + 1):
                     weight = delta[degree, order & 1, mu, order & ~1] * np.float32(2 if mu else 1)
                     way = (degree + mu) & 1
-                    for i in range(width):
+                    for i in range(used):
                         term = weight * delta[degree, parity, mu, i]
                         series[row, 0, parity, mu, i] += term * mixed[way, 0, parity, i]
                         series[row, 1, parity, mu, i] += term * mixed[way, 1, parity, i]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _sum_rings(series: Singles, phi: Singles, psi: Singles, values: Singles) -> None:
+    """Sum over M′ and M at each θ. Each product gives half of a circle, and symmetry gives the other half."""
+    orders, half, psi_count = psi.shape[2], phi.shape[2], values.shape[1]
+    even, cosines = np.empty((2 * orders, half), np.float32), np.empty((psi.shape[1], 2 * half), np.float32)
+    odd, sines = np.empty_like(even), np.empty_like(cosines)
+    by_phi = np.empty((2 * orders, 2 * half), np.float32)
+    for ring in range(len(values)):
+        np.dot(series[ring, 0], phi[0], even)
+        np.dot(series[ring, 1], phi[1], odd)
+        for row in range(2 * orders):
+            _sum_and_difference(even[row], odd[row], by_phi[row, :half], by_phi[row, half:])
+        np.dot(psi[0], by_phi[:orders], cosines)
+        np.dot(psi[1], by_phi[orders:], sines)
+        for row in range(len(sines)):
+            _sum_and_difference(cosines[row], sines[row], values[ring, row], values[ring, -row % psi_count])
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
+def _sum_and_difference(first: Singles, second: Singles, total: Singles, difference: Singles) -> None:
+    for i in range(len(first)):
+        total[i] = first[i] + second[i]
+    for i in range(len(first)):
+        difference[i] = first[i] - second[i]

@@ -1,4 +1,4 @@
-"""The Bayes factor of each sky between a manifold and the covering space, lazily, and the best orientation."""
+"""The Bayes factor of each sky for a manifold against the covering space, and its best orientation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -50,9 +50,9 @@ def evidence(
     A list of manifolds is their mixture, and `member` is the most probable of them. A mapping from names to
     either adds the dimension `model`. `orientation="known"` takes the sky's axes to be the manifold's, and
     "unknown" averages over all rotations and the mirror image. It also gives the `error` of that average, and
-    the best orientation: `psi`, `theta` and `phi` turn an aligned sky, inverted first if `mirrored`, into this
-    one. `log_max_ratio` is the log likelihood ratio there, which is not evidence. The cosmology defaults to
-    that of the skies. Call `.compute()` before reading several variables.
+    the best orientation: `psi`, `theta` and `phi` turn an aligned sky, inverted first if `mirrored`, into
+    this one. `log_max_ratio` is the log likelihood ratio there, which is not evidence. The cosmology
+    defaults to that of the skies. Call `.compute()` before reading several variables.
     """
     skies = schema.validate(skies)
     unknown = one_of("orientation", orientation, ("unknown", "known")) == "unknown"
@@ -74,7 +74,7 @@ def evidence(
         raise InputError("manifold: give at least one manifold, in every list")
     scores = _scores(skies, mixtures, cosmology or schema.cosmology_of(skies), unknown)
     variables = {name: (("sample", "model"), scores[name]) for name in scores.dtype.names}
-    coords: dict[str, Any] = {
+    coords: dict[Any, Any] = {
         name: values.variable
         for name, values in skies.coords.items()
         if values.dims == ("sample",) and name not in variables and name != "provenance"
@@ -90,7 +90,7 @@ def evidence(
 def align(
     skies: xr.Dataset, manifold: Model, *, lmax: int | None = None, cosmology: Cosmology | None = None
 ) -> xr.Dataset:
-    """Turn each sky lazily to the axes in which `manifold` fits it best, inverting it if the mirror image fits.
+    """Turn each sky lazily to the axes in which `manifold` fits it best, inverting it for a mirror image.
 
     The orientation is found from ℓ ≤ `lmax`. The result keeps its parents, and drops their angles.
     """
@@ -99,16 +99,20 @@ def align(
     skies = schema.validate(skies)
     best = evidence(skies, manifold, lmax=lmax, cosmology=cosmology)
     alm = schema.lazy_alm(skies)
-    axes = "sfl" if alm.ndim == 3 else "sl"
+    axes = _axes(alm)
     columns = [item for name in (*schema.ANGLES, "mirrored") for item in (best[name].data, "s")]
     aligned = da.blockwise(_align_block, axes, alm, axes, *columns, meta=alm._meta, token="align-skies")
-    members = manifold if isinstance(manifold, list | tuple) else [manifold]
+    members = [manifold] if isinstance(manifold, Manifold) else manifold
     step = {"aligned_to": [member.to_dict() for member in members], "lmax": best.attrs["lmax"]}
     provenance = schema.amend_provenance(skies, lambda old: {"rotations": [*old.get("rotations", []), step]})
     skies = skies.drop_vars(schema.ANGLES, errors="ignore").assign(
         alm=(skies.alm.dims, aligned, skies.alm.attrs)
     )
     return skies.assign_coords(provenance=schema.along_sample(provenance))
+
+
+def _axes(alm: da.Array) -> str:
+    return "sfl" if alm.ndim == 3 else "sl"
 
 
 def _align_block(alm: NDArray[Any], *best: NDArray[Any]) -> NDArray[Any]:
@@ -145,13 +149,9 @@ def _scores(
             dask.delayed(_prepare)(*each, dask_key_name=f"prepare-likelihood-{tokenize(each)}")
             for each in inputs
         ]
-        parts.append(
-            da.blockwise(
-                _score_block, "sm", alm, "sfl" if alm.ndim == 3 else "sl",
-                *[item for each in prepared for item in (each, None)],
-                new_axes={"m": len(prepared)}, concatenate=True, meta=np.empty((0, 0), dtype), token="score-skies",
-            )
-        )  # fmt: skip
+        arguments = [alm, _axes(alm), *[item for each in prepared for item in (each, None)]]
+        layout = {"new_axes": {"m": len(prepared)}, "concatenate": True, "meta": np.empty((0, 0), dtype)}
+        parts.append(da.blockwise(_score_block, "sm", *arguments, token="score-skies", **layout))
     place = {member: column for column, member in enumerate(manifolds)}
     columns = tuple(tuple(place[member] for member in mixture) for mixture in mixtures)
     scores = da.concatenate(parts, axis=1).rechunk({1: -1})

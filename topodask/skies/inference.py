@@ -41,7 +41,7 @@ def size_posterior(
 
     `prior` holds a weight for each size; the default is equal weights. `credible` marks the fewest sizes that
     hold `level` of the posterior, `lower` and `upper` are their extremes, and `best` is the most probable.
-    `log_bayes_factor` is each size's against E18, and `log_evidence` the whole family's. `options` are those of
+    `log_bayes_factor` is each size's against E18, and `log_evidence` the whole family's. `options` go to
     `evidence`. Below L = 1 the likelihood is about 0.005 wide in L, and a coarser grid can step over it.
     """
     manifolds = _by_size(family, sizes)
@@ -97,7 +97,7 @@ def forecast(
 ) -> xr.Dataset:
     """What a full, noiseless sky can tell, against the size `L` and `lmax`.
 
-    `kl_forward` is KL(manifold‖cover) and `kl_reverse` the other. From `n` skies of the manifold and `n` of E18
+    `kl_forward` is KL(manifold‖cover) and `kl_reverse` the other. From `n` skies of each, manifold and E18,
     (`n=0`: none) come the `detection_rate` at the `false_alarm` rate, the `threshold` on the log Bayes factor
     that gives it, and the best possible `accuracy`; each rate has a standard `…_error`.
     """

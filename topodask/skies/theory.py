@@ -1,4 +1,4 @@
-"""What theory expects of a manifold's skies: their covariance, and how far it is from the covering space's."""
+"""The covariance of a manifold's skies, and how far it is from the covering space's."""
 
 import json
 
@@ -17,7 +17,7 @@ from ..physics.manifolds import Manifold
 def checked(
     manifold: object, cosmology: object, lmax: object, fields: object
 ) -> tuple[Manifold, Cosmology, int, str]:
-    """The arguments of a covariance, with the default cosmology for None, or an error that names the bad one."""
+    """The arguments of a covariance, checked, with the default cosmology for None."""
     if not isinstance(manifold, Manifold):
         raise InputError(f"manifold must come from topodask.manifold(), not be {manifold!r}")
     cosmology = Cosmology() if cosmology is None else cosmology
@@ -56,5 +56,5 @@ def covariance(
 def kl_divergence(
     manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
 ) -> tuple[float, float]:
-    """KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax. Both are infinite if the covariance is singular."""
+    """KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax; infinite if it is singular."""
     return divergences(relative_covariance(*checked(manifold, cosmology, lmax, fields)))
