@@ -17,12 +17,12 @@ pytestmark = [
 def test_outputs_and_gradients_are_those_of_the_cvnn_package(new_network, random_alm, tmp_path):
     import keras
 
-    # At ℓmax=21 the last image is 2 × 2, so the order of flattening is tested too.
-    model, rng = new_network("cvnn", lmax=21, width=0.125), np.random.default_rng(0)
+    # At ℓmax=20 the last image is 2 × 2, so the order of flattening is tested too.
+    model, rng = new_network("cvnn", lmax=20, width=0.125), np.random.default_rng(0)
     for weight in model.weights:
         if weight.name == "bias":
             weight.assign(rng.normal(0, 0.1, weight.shape))
-    skies, targets = as_pairs(random_alm(2, 21)) / 3, np.eye(4, dtype=np.float32)[[1, 3]]
+    skies, targets = as_pairs(random_alm(2, 20)) / 3, np.eye(4, dtype=np.float32)[[1, 3]]
     images = keras.Model(model.input, model.get_layer("image").output).predict_on_batch(skies)
     assert model.get_layer("dense1").kernel.shape == (2, 2 * 2 * 64, 64)
     given = {"images": images.view(np.complex64), "targets": targets, "width": 0.125}
