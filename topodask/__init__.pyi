@@ -21,6 +21,7 @@ from .skies.store import save as save
 from .skies.theory import covariance as covariance
 from .skies.theory import kl_divergence as kl_divergence
 from .study.run import run as run
+from .study.search import search as search
 from .study.training.model import Model as Model
 from .study.training.model import evaluate as evaluate
 from .study.training.model import load_model as load_model

@@ -26,7 +26,7 @@ def real(skies):
 
 @pytest.mark.parametrize(("fields", "noise", "nside"), [("T", 4000, 64), ("TE", 60, 32), ("T", 0, 64)])
 def test_the_response_is_that_of_reading_maps(fields, noise, nside):
-    """Maps with small scales and pixel noise, made by healpy and read as real ones, are R x plus noise F z."""
+    """Maps with small scales and pixel noise, made by healpy and read as real ones, are R x + F z."""
     count, rng = 150, np.random.default_rng(0)
     spectra = transfer_functions(td.Cosmology(), 64, "TE").spectra()
     alm = harmonics.from_real(draw_isotropic(spectra, 1, range(count)).T.reshape(count, 2, -1)).astype(

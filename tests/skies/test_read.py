@@ -21,7 +21,7 @@ def plateau_alm(seed, lmax):
 
 @pytest.fixture(scope="module")
 def sky():
-    """Coefficients to LMAX, and I, Q, U made from them by healpy alone: smoothed, then averaged over pixels."""
+    """Coefficients to LMAX, and I, Q, U made from them by healpy: smoothed, then averaged over pixels."""
     alm = plateau_alm(0, 48)
     fine = hp.alm2map([*alm, 0 * alm[0]], 8 * NSIDE, fwhm=np.radians(FWHM / 60))
     maps = hp.ud_grade(fine, NSIDE)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import dask
@@ -277,3 +278,21 @@ assert td.save(skies, sys.argv[1]).compute().identical(skies)
     assert (run.returncode, run.stderr) == (0, "")
     assert run.stdout.startswith(f"cannot write to {tmp_path}: File too large")
     assert run.stdout.count("\n") == 1
+
+
+def test_format_1_still_opens():
+    folder = Path(__file__).parents[1] / "fixtures" / "dataset-1"
+    parents, rotated, angles = (td.open_dataset(folder / name) for name in ("parents", "rotated", "angles"))
+    assert parents.label.values.tolist() == ["torus", "torus", "cover", "cover"]
+    assert parents.parent[0] == 2223889214731004676
+    assert schema.provenance(parents)["torus"][0]["manifolds"][0]["Lx"] == 0.5
+    assert schema.cosmology_of(parents).H0 == 67.32117
+    np.testing.assert_allclose(
+        parents.alm.values[[0, 3], [0, 1], [5, 9]],
+        [-11.6356 - 1.4351861j, 0.010707075 + 0.055857908j],
+        rtol=1e-6,
+    )
+    np.testing.assert_allclose(rotated.alm[5, 0, 6], 8.562187 + 8.490323j, rtol=1e-6)
+    # A seed must go on giving the same angles, or a study's rotated skies would change under it.
+    for again in (angles, td.rotate(parents, copies=2, seed=2)):
+        xr.testing.assert_allclose(again, rotated, atol=1e-4)

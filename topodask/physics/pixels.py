@@ -45,7 +45,7 @@ def synthesize(alm: Array, nside: int) -> Array:
 
 
 def project(maps: Array, lmax: int) -> Array:
-    """Σ Ω_pixel Y*_ℓm · map over the pixels of RING maps: the adjoint of `synthesize`, and nearly its inverse."""
+    """Σ Ω_pixel Y*_ℓm · map over RING maps: the adjoint of `synthesize`, and nearly its inverse."""
     nside = nside_of(maps.shape[-1])
     options = {"lmax": lmax, **_rings(nside)}
     alm = [ducc0.sht.adjoint_synthesis(map=maps[:1], spin=0, **options)]
@@ -55,11 +55,11 @@ def project(maps: Array, lmax: int) -> Array:
 
 
 def analyze(maps: Array, lmax: int) -> Array:
-    """The coefficients of full-sky RING maps. Where pixels are large, a fit to higher ℓ keeps that power out."""
+    """The coefficients of full RING maps. With large pixels, a fit to higher ℓ keeps that power out."""
     nside = nside_of(maps.shape[-1])
-    if nside > 8 * lmax + 256:
+    if nside >= max(512, 3 * lmax):
         return project(maps, lmax)
-    fitted = max(lmax, min(5 * nside // 2, 4 * lmax + 64))
+    fitted = max(lmax, min(5 * nside // 2, lmax + 160))
     options = {"lmax": fitted, "maxiter": 20, "epsilon": 1e-6, **_rings(nside)}
     alm = [ducc0.sht.pseudo_analysis(map=maps[:1], spin=0, **options)[0]]
     if len(maps) == 3:

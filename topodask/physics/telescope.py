@@ -100,7 +100,7 @@ class Telescope:
         return shapes, np.linalg.solve((shapes * self.weights) @ shapes.T, shapes * self.weights)
 
     def weigh(self, maps: Array) -> Array:
-        """Maps on the working grid without their monopole and dipole, times the weights. This is symmetric."""
+        """Maps on the working grid, less monopole and dipole, times the weights: a symmetric operator."""
         shapes, fit = self._templates
         weighted = maps * self.weights
         weighted[0] -= (fit @ maps[0]) @ shapes * self.weights
@@ -174,7 +174,7 @@ def _masked_response(telescope: Telescope, cosmology: Cosmology, fields: str) ->
 
 
 def _pixel_covariance(telescope: Telescope, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
-    """The map m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
+    """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
     nside = pixels.nside_of(len(telescope.weights))
     tail_lmax = min(3 * nside, MAX_LMAX)
     smooth = telescope.smoothing(fields, tail_lmax)

@@ -17,13 +17,14 @@ from .arrays import coefficient_rows, own_skies
 from .instrument import Instrument
 from .sources import Content
 
+MAP_LMAX = 30
 _PLAUSIBLE_POWER = (3.0, 1e5)  # D_ℓ in µK², from a small torus under a mask to a map with its foregrounds
 
 
 def read_sky(
     path: sources.Source,
     *,
-    lmax: int = 30,
+    lmax: int | None = None,
     unit: str | None = None,
     fwhm_arcmin: float = 0.0,
     mask: sources.Source | None = None,
@@ -40,13 +41,15 @@ def read_sky(
     I, Q and U. `nested` overrules the map's header; a map or a mask with none is RING. `pixel_window=False`
     is for a map that was sampled at the pixels' centres, not averaged over them.
 
+    `lmax` is by default 30 for a map, and the file's own for coefficients.
     With a `mask`, UNSEEN or NaN pixels, or noise, the sky carries its instrument and is no ideal full sky.
     """
-    lmax = whole_number("lmax", lmax, harmonics.LMIN, MAX_LMAX)
     fields = one_of("fields", fields, harmonics.FIELDS)
     instrument = Instrument(mask=mask, fwhm_arcmin=fwhm_arcmin, noise_uk_arcmin=noise_uk_arcmin)
     content = sources.load(path, "sky", polarized=fields == "TE", nested=nested)
     unit = _unit(content, unit)
+    stored = None if content.is_map else harmonics.lmax_of(np.atleast_1d(content.values).shape[-1])
+    lmax = whole_number("lmax", (stored or MAP_LMAX) if lmax is None else lmax, harmonics.LMIN, MAX_LMAX)
     if content.is_map:
         if pixel_window is not None:
             content = dataclasses.replace(content, pixel_window=pixel_window)
@@ -68,6 +71,7 @@ def read_sky(
         "file": file,
         "unit": unit,
         "frame": content.frame or instrument.frame,
+        "file_lmax": stored,
         "nside": content.nside if content.is_map else None,
         "fwhm_arcmin": instrument.fwhm_arcmin,
         "pixel_window": content.is_map and content.pixel_window,
@@ -102,7 +106,7 @@ def _sharpened(alm: NDArray[Any], instrument: Instrument, fields: str, nside: in
 
 def _from_coefficients(content: Content, lmax: int, fields: str) -> NDArray[Any]:
     """The coefficients up to `lmax`, as (sample, field, lm)."""
-    stored = harmonics.lmax_of(content.values.shape[-1] if content.values.ndim else 0)
+    stored = harmonics.lmax_of(content.values.shape[-1])
     if lmax > stored:
         raise InputError(f"lmax must be at most {stored}, where {content.name} ends, not {lmax}")
     values = content.values[..., harmonics.ordering_index(lmax, "ml", stored_lmax=stored)]
@@ -164,6 +168,6 @@ def _check_beam(rows: NDArray[np.complex64], name: str, fwhm_arcmin: float) -> N
     slope = power[-len(power) // 5 :].mean() / np.median(power[: len(power) // 2])
     if not 0.03 < slope < 100:
         raise InputError(
-            f"{name}: with a beam of {fwhm_arcmin:g}′ divided out, the power near lmax is {slope:.2g} times that at"
-            f" low ℓ, where the CMB's is about the same; fwhm_arcmin is the likely cause"
+            f"{name}: with a beam of {fwhm_arcmin:g}′ divided out, the power near lmax is {slope:.2g} times"
+            " that at low ℓ, where the CMB's is about the same; fwhm_arcmin is the likely cause"
         )

@@ -224,7 +224,7 @@ def amend_provenance(skies: xr.Dataset, change: Callable[[Record], Record]) -> N
 
 
 def sky_keys(skies: xr.Dataset, seed: object) -> Keys:
-    """A key for each sky's random numbers, from `seed`, its parent and its copy; consecutive along a class."""
+    """A key for each sky's random numbers, from `seed`, parent and copy; consecutive along a class."""
     # Earlier rotations enter the key: R² is not uniform, so one seed used twice must not give R twice.
     texts, codes = factorize(skies["provenance"].values)
     salts = np.array([key_of([seed, json.loads(text).get("rotations", [])]) for text in texts], np.uint64)[
@@ -285,4 +285,5 @@ def describe_instrument(instrument: Record | None) -> str:
         return "no mask and no noise"
     mask = instrument["mask"]
     masked = f"a mask that keeps {mask['sky_fraction']:.1%} at nside {mask['nside']}" if mask else "no mask"
-    return f"{masked}, a beam of {instrument['fwhm_arcmin']:g}′ and noise of {instrument['noise_uk_arcmin']:g} µK′"
+    beam, noise = instrument["fwhm_arcmin"], instrument["noise_uk_arcmin"]
+    return f"{masked}, a beam of {beam:g}′ and noise of {noise:g} µK′"

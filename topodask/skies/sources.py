@@ -150,7 +150,7 @@ def _from_fits(path: Path, polarized: bool, nested: bool | None) -> Content:
 
 
 def _are_stokes(second: str, third: str) -> bool:
-    # Any other pair, such as hits and a mask, must not pass for polarization. healpy's names for unnamed maps may.
+    # Hits and a mask must not pass for polarization. The second pair is healpy's for unnamed maps.
     return (second[:1], third[:1]) == ("q", "u") or (second, third) == ("column_2", "column_3")
 
 

@@ -1,0 +1,236 @@
+"""A search of real skies for a manifold of unknown size and orientation."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.delayed import Delayed
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp
+
+from ..errors import InputError, whole_number
+from ..files import require_memory
+from ..physics import harmonics
+from ..physics.cosmology import Cosmology
+from ..physics.filtering import Filter, filtered_ratio, wiener_filter
+from ..physics.likelihood import likelihood_ratio
+from ..physics.manifolds import Manifold, manifold
+from ..physics.orientations import MAX_ORIENTATION_LMAX, Template, average_over_orientations
+from ..physics.telescope import Response, Telescope
+from ..physics.transfer import transfer_functions
+from ..skies import schema
+from ..skies.inference import Family, _by_size
+from ..skies.instrument import observe, response_task
+from ..skies.rotate import rotate
+from ..skies.simulate import simulate
+from ..skies.theory import checked
+
+MASKED_SIMULATIONS = 1000
+MIN_SIMULATIONS = 100
+MAX_SIZES = 1000
+EXCLUSION_LEVEL = 0.05
+FALSE_ALARM = 0.01
+
+Array = NDArray[np.float64]
+
+_FOUND = ("score", "error", *schema.ANGLES, "mirrored")
+_TASK_SKIES = 64
+_TASK_TEMPLATES = 8  # they share the work on a sky, and travel to the worker together
+
+
+def search(
+    skies: xr.Dataset,
+    family: Family,
+    sizes: ArrayLike,
+    *,
+    simulations: int | None = None,
+    seed: int = 0,
+    cosmology: Cosmology | None = None,
+) -> xr.Dataset:
+    """Search skies for a topology, named or given as a function from a size to a manifold, at each size `L`.
+
+    Without a mask the result holds the exact `log_bayes_factor` against E18. With one it holds a `score`, which
+    is no Bayes factor and means something only beside `simulations` skies of the covering space, 1,000 by
+    default, and a quarter as many of each size, all seen through the same instrument.
+
+    `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks the
+    sizes ruled out at 95%. `psi`, `theta`, `phi` and `mirrored` are the best orientation, as in `evidence`.
+    """
+    return plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)()
+
+
+def plan_search(
+    skies: xr.Dataset,
+    family: Family,
+    sizes: ArrayLike,
+    *,
+    simulations: int | None,
+    seed: int,
+    cosmology: Cosmology | None,
+) -> Callable[[], xr.Dataset]:
+    """Check the inputs of `search` and build its graph. Calling the result does the work."""
+    skies, manifolds = schema.validate(skies), _by_size(family, sizes)
+    whole_number("the number of sizes", len(manifolds), 1, MAX_SIZES)
+    lmax = whole_number("lmax of a search", schema.lmax_of(skies), harmonics.LMIN, MAX_ORIENTATION_LMAX)
+    for member in manifolds.values():
+        _, cosmology, _, fields = checked(
+            member, cosmology or schema.cosmology_of(skies), lmax, schema.fields_of(skies)
+        )
+    assert cosmology is not None
+    masked, record, seed = schema.is_masked(skies), schema.instrument_of(skies), whole_number("seed", seed, 0)
+    count = whole_number(
+        "simulations", MASKED_SIMULATIONS * masked if simulations is None else simulations, 0
+    )
+    if count < MIN_SIMULATIONS and (count or masked):
+        allowed = "with a mask, since they alone calibrate its score" if masked else "or 0"
+        raise InputError(f"simulations must be at least {MIN_SIMULATIONS} {allowed}, not {count}")
+    size = len(fields) * harmonics.real_size(lmax)
+    require_memory(f"a search at lmax={lmax}", (64 if record else 32) * size**2 + 1.1 * lmax**5)
+
+    scorer = _Scorer(record and Telescope.from_dict(record), cosmology, lmax, fields)
+    templates = [scorer.template(member) for member in manifolds.values()]
+    # One sky alone is little work, so it goes to each template instead of all templates to it.
+    lazy = {
+        "found": scorer.scores(
+            skies, templates, 1 if skies.sizes["sample"] < _TASK_SKIES else _TASK_TEMPLATES
+        )
+    }
+    if count:
+        lazy["cover"] = scorer.scores(scorer.simulate(manifold("E18"), count, seed), templates)[..., 0]
+        own = [
+            scorer.scores(scorer.simulate(member, count // 4, seed), [template])[..., 0]
+            for member, template in zip(manifolds.values(), templates, strict=True)
+        ]
+        lazy["own"] = da.concatenate(own, axis=1)
+    coords: dict[str, Any] = {name: skies[name].variable for name in ("label", "parent")}
+    coords |= {"L": list(manifolds), "manifold": ("L", [str(member) for member in manifolds.values()])}
+    statistic = "score" if masked else "log_bayes_factor"
+    attrs = {"statistic": statistic, "simulations": count, "seed": seed, "lmax": lmax}
+    return lambda: xr.Dataset(_variables(statistic, **dask.compute(lazy)[0]), coords, attrs)
+
+
+def _variables(
+    statistic: str, found: Array, cover: Array | None = None, own: Array | None = None
+) -> dict[str, Any]:
+    columns = dict(zip((statistic, *_FOUND[1:]), np.moveaxis(found, -1, 0), strict=True))
+    columns["mirrored"] = columns["mirrored"].astype(bool)
+    score = columns[statistic]
+    verdicts = bounded(score) if cover is None or own is None else calibrated(score, cover, own)
+    return {name: (("sample", "L"), values) for name, values in columns.items()} | verdicts
+
+
+def combined(score: Array) -> Array:
+    """One number for all sizes (..., L): the log Bayes factor of their mixture, if the scores are such."""
+    return logsumexp(score, axis=-1) - math.log(score.shape[-1])
+
+
+def bounded(log_factor: Array) -> dict[str, Any]:
+    """What Bayes factors prove alone. Their mean is 1 in E18, as is that of their inverse in the manifold,
+    so Markov's inequality bounds both tails."""
+    return {
+        "combined": ("sample", combined(log_factor)),
+        "p_value_bound": ("sample", np.exp(-combined(log_factor).clip(min=0))),
+        "excluded": (("sample", "L"), log_factor < math.log(EXCLUSION_LEVEL)),
+    }
+
+
+def calibrated(score: Array, cover: Array, own: Array) -> dict[str, Any]:
+    """Where the scores (sample, L) fall among those of simulated skies, (n, L), of E18 and of each size."""
+    # The sky itself counts as one more draw, which makes a p-value valid for any number of simulations.
+    p_value = (1 + len(cover) - np.searchsorted(np.sort(combined(cover)), combined(score))) / (1 + len(cover))
+    cover_below, own_below = _at_most(cover, score), _at_most(own, score)
+    # CLs (Read 2002): a sky that is as rare in the covering space says nothing against a size.
+    excluded = (1 + own_below <= EXCLUSION_LEVEL * (1 + len(own))) & (
+        own_below / len(own) <= EXCLUSION_LEVEL * cover_below / len(cover)
+    )
+    threshold = np.quantile(cover, 1 - FALSE_ALARM, axis=0, method="higher")
+    return {
+        "combined": ("sample", combined(score)),
+        "p_value": ("sample", p_value),
+        "p_local": (("sample", "L"), (1 + len(cover) - cover_below) / (1 + len(cover))),
+        "p_manifold": (("sample", "L"), (1 + own_below) / (1 + len(own))),
+        "excluded": (("sample", "L"), excluded),
+        "detection_rate": ("L", (own > threshold).mean(axis=0)),
+        "cover_scores": (("cover_sky", "L"), cover),
+        "manifold_scores": (("manifold_sky", "L"), own),
+    }
+
+
+def _at_most(simulated: Array, score: Array) -> NDArray[np.int64]:
+    """How many simulated scores of each size lie below each sky's."""
+    pairs = zip(np.sort(simulated, axis=0).T, score.T, strict=True)
+    return np.stack([np.searchsorted(column, values) for column, values in pairs], axis=1)
+
+
+class _Scorer:
+    """Builds the graphs of one search, which share the filter."""
+
+    def __init__(self, telescope: Telescope | None, cosmology: Cosmology, lmax: int, fields: str) -> None:
+        self.telescope, self.settings = telescope, (cosmology, lmax, fields)
+        self.filter: Delayed | None = None
+        if telescope:
+            if telescope.lmax != lmax:
+                raise InputError(
+                    f"these skies were cut from lmax={telescope.lmax}; read them with lmax={lmax}"
+                )
+            task = response_task(telescope, cosmology, fields)
+            response = Delayed(task.key, {task.key: task})
+            name = f"wiener-filter-{tokenize(task.key)}"
+            self.filter = dask.delayed(_filter)(response, *self.settings, dask_key_name=name)
+
+    def template(self, member: Manifold) -> Delayed:
+        name = f"prepare-score-{tokenize(member, self.settings, self.filter)}"
+        return dask.delayed(_template)(member, *self.settings, self.filter, dask_key_name=name)
+
+    def simulate(self, member: Manifold, count: int, seed: int) -> xr.Dataset:
+        cosmology, lmax, fields = self.settings
+        skies = simulate(
+            {"search": member}, n=count, lmax=lmax, seed=seed, cosmology=cosmology, fields=fields
+        )
+        if self.telescope is None:
+            return skies  # a full sky's score does not depend on its orientation
+        return observe(skies if member.is_cover else rotate(skies, seed=seed), self.telescope, seed=seed)
+
+    def scores(
+        self, skies: xr.Dataset, templates: Sequence[Delayed], step: int = _TASK_TEMPLATES
+    ) -> da.Array:
+        """The entries of _FOUND, as (sample, template, entry)."""
+        alm = schema.lazy_alm(skies).rechunk({0: _TASK_SKIES})
+        parts = [
+            da.blockwise(
+                _score_block,
+                "ste",
+                alm,
+                "sfl" if alm.ndim == 3 else "sl",
+                *[item for each in (self.filter, *templates[start : start + step]) for item in (each, None)],
+                new_axes={"t": len(templates[start : start + step]), "e": len(_FOUND)},
+                concatenate=True,
+                meta=np.empty((0, 0, 0)),
+                token="score-skies",
+            )
+            for start in range(0, len(templates), step)
+        ]
+        return da.concatenate(parts, axis=1)
+
+
+def _filter(response: Response, cosmology: Cosmology, lmax: int, fields: str) -> Filter:
+    return wiener_filter(response, transfer_functions(cosmology, lmax, fields))
+
+
+def _template(
+    member: Manifold, cosmology: Cosmology, lmax: int, fields: str, wiener: Filter | None
+) -> Template:
+    if wiener is None:
+        return Template(likelihood_ratio(member, cosmology, lmax, fields), lmax)
+    return Template(filtered_ratio(member, cosmology, lmax, fields, wiener.gain), lmax)
+
+
+def _score_block(alm: NDArray[Any], wiener: Filter | None, *templates: Template) -> Array:
+    real = harmonics.to_real(alm).reshape(len(alm), -1)
+    found = average_over_orientations(wiener(real) if wiener else real, templates)
+    return np.dstack([found.log_mean, found.error, found.angles, found.mirrored])
