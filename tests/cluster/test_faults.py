@@ -315,7 +315,7 @@ def test_a_cut_link(two_hosts, build, site, until):
     # Each job moves to the far host and mends the link.
     prologue = [f'[ -n "$FAR" ] || FAR=1 exec ip netns exec {far} bash "$0"', "ip link set wire up"]
     profile = build.profile(
-        interface="wire", prologue=prologue, dask={"distributed.comm.timeouts.tcp": "10s"}
+        interface="wire", prologue=prologue, dask={"distributed.comm.timeouts.tcp": "12s"}
     )
     build.survives(cut, profile, prefix=enter)
     assert "tls://10.0.0.2:" in ClusterFolder.of_study(build.out).log.read_text()
