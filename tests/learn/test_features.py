@@ -22,7 +22,7 @@ def test_columns_are_real_parts_then_imaginary_parts_then_norms(ordering):
     pairs = [(ell, m) for ell in range(2, LMAX + 1) for m in range(ell + 1)]
     pairs.sort(key=lambda pair: pair if ordering == "lm" else pair[::-1])
     t, e = SKY[:, [hp.Alm.getidx(LMAX, ell, m) for ell, m in pairs]]
-    features = CoefficientFeatures(Design(2, LMAX, "TE", 0, {"ordering": ordering, "norm": True}), {})
+    features = CoefficientFeatures(Design(2, LMAX, "TE", 0, {"ordering": ordering, "norm": True}))
     (row,) = features(SKY[None])
     np.testing.assert_allclose(row, np.r_[t.real, t.imag, e.real, e.imag, squared_norm(SKY)], rtol=1e-6)
     assert (len(row), row.dtype) == (features.count, np.float32)

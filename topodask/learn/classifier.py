@@ -13,6 +13,9 @@ from ..physics.harmonics import alm_size
 
 Arrays = dict[str, NDArray[Any]]
 
+# An orientation scan takes milliseconds a sky, so a whole chunk would keep other workers idle.
+SCANS_A_TASK = 128
+
 _building = threading.Lock()
 
 
@@ -29,6 +32,11 @@ class Design:
     @property
     def sky_shape(self) -> tuple[int, int]:
         return len(self.fields), alm_size(self.lmax)
+
+    @property
+    def scans(self) -> bool:
+        """Whether the model scans skies over orientations, against templates that it learns."""
+        return self.settings.get("features") == "invariant"
 
     @property
     def library_seed(self) -> int:

@@ -1,10 +1,13 @@
 """Rough costs of training, from the sizes alone. The rates were measured on one x86 core."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+from ..physics.harmonics import real_size
 from .classifier import Design
-from .features import feature_count
+from .features import CoefficientFeatures
 
 # The features of one block of the blockwise forest.
 BLOCK_BYTES = 2**28
@@ -16,18 +19,55 @@ class Cost(NamedTuple):
     disk: float  # bytes of the saved model, and of a network's checkpoint while it is replaced
 
 
+def feature_count(design: Design) -> int:
+    return 5 * design.lmax + 4 * design.n_classes if design.scans else CoefficientFeatures(design).count
+
+
+def template_bytes(design: Design) -> float:
+    """The sums of four folds, and the copies that adding and fitting them make."""
+    return 8 * 24 * (len(design.fields) * real_size(design.lmax)) ** 2
+
+
+def invariant(design: Design, rows: int, most_scanned: int = 500) -> Cost:
+    """For cubes, one a class. Without symmetry a scan takes about eight times as long."""
+    size = len(design.fields) * real_size(design.lmax) / real_size(30)
+    scanned = min(rows / 2, design.n_classes * (design.settings["scanned"] or most_scanned))
+    scans = (scanned + rows / 4) * design.n_classes * 5e-3 * (design.lmax / 30) ** 4
+    fits = design.n_classes * size**3 + 2e-5 * rows * size**2
+    return Cost(scans + fits, template_bytes(design), design.n_classes * template_bytes(design) / 24)
+
+
+def _with_scans(of_trees: Callable[[Design, int], Cost]) -> Callable[[Design, int], Cost]:
+    """Trees on invariant features need templates first, and then train on the scanned skies alone."""
+
+    @functools.wraps(of_trees)
+    def cost(design: Design, rows: int) -> Cost:
+        if not design.scans:
+            return of_trees(design, rows)
+        scanned = min(rows // 2 + 1, design.n_classes * (design.settings["scanned"] or 2000))
+        return Cost(*map(sum, zip(of_trees(design, scanned), invariant(design, rows, 2000), strict=True)))
+
+    return cost
+
+
 def matrix_bytes(design: Design, rows: int) -> int:
     return 4 * rows * feature_count(design)
 
 
+def tree_seconds(design: Design, rows: int) -> float:
+    """To grow one tree of a forest."""
+    return 1e-3 + 5e-9 * math.sqrt(feature_count(design)) * rows * math.log2(rows) ** 2
+
+
+@_with_scans
 def forest(design: Design, rows: int) -> Cost:
-    trees, tried = design.settings["n_estimators"], math.sqrt(feature_count(design))
-    a_tree = 1e-3 + 5e-9 * tried * rows * math.log2(rows) ** 2
+    trees, a_tree = design.settings["n_estimators"], tree_seconds(design, rows)
     nodes = min(rows / 3, 2 ** (min(design.settings["max_depth"] or 40, 40) + 1))
     # Gathering holds the blocks and the matrix at once.
     return Cost(trees * a_tree, 2 * matrix_bytes(design, rows), trees * nodes * (32 + 4 * design.n_classes))
 
 
+@_with_scans
 def xgboost(design: Design, rows: int) -> Cost:
     settings, cells = design.settings, rows * feature_count(design)
     trees = settings["n_estimators"] * (design.n_classes if design.n_classes > 2 else 1)

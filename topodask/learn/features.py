@@ -1,15 +1,17 @@
 """The columns that trees read: Re a_ℓm, then Im a_ℓm, for each field, and then ‖a‖² (section 3.1)."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..physics.harmonics import LMIN, ORDERINGS, alm_size, healpy_lm, lmax_of, ordering_index
 from .classifier import Arrays, Design, Importance
-from .settings import choice, switch
+from .settings import choice, count, switch
 
-SETTINGS = {"ordering": choice(*ORDERINGS), "norm": switch(True)}
+TEMPLATE_SETTINGS = {"scanned": count(None), "templates": count(None)}
+SETTINGS = {"features": choice("alm", "invariant"), "ordering": choice(*ORDERINGS), "norm": switch(True)}
+SETTINGS |= TEMPLATE_SETTINGS
 
 
 def norm_weights(lmax: int) -> NDArray[np.float32]:
@@ -29,16 +31,25 @@ def norm_names(fields: str) -> list[str]:
     return ["norm"] if fields == "T" else [f"norm {field}" for field in fields]
 
 
-class CoefficientFeatures:
-    """The paper's features. A feature map is built from a design and the arrays fitted for it (none here)."""
+class FeatureMap(Protocol):
+    count: int
 
-    def __init__(self, design: Design, arrays: Arrays) -> None:
+    def __call__(self, alm: NDArray[Any]) -> NDArray[np.float32]:
+        """(n, feature) for skies (n, field, lm)."""
+
+    def explain(self, shares: NDArray[Any]) -> Importance:
+        """Name the share of each column."""
+
+
+class CoefficientFeatures:
+    """The paper's features."""
+
+    def __init__(self, design: Design) -> None:
         self.fields, self.lmax, self.norm = design.fields, design.lmax, design.settings["norm"]
         self.index = ordering_index(design.lmax, design.settings["ordering"], lmin=LMIN)
         self.count = len(self.fields) * (2 * len(self.index) + self.norm)
 
     def __call__(self, alm: NDArray[Any]) -> NDArray[np.float32]:
-        """(n, feature) for skies (n, field, lm)."""
         chosen = np.take(alm, self.index, axis=-1)
         columns = [part[:, field] for field in range(len(self.fields)) for part in (chosen.real, chosen.imag)]
         if self.norm:
@@ -46,16 +57,16 @@ class CoefficientFeatures:
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
     def explain(self, shares: NDArray[Any]) -> Importance:
-        """Name the share of each column."""
         coefficients = np.zeros((len(self.fields), 2, alm_size(self.lmax)))
         of_coefficients, of_norms = np.split(shares, [2 * len(self.fields) * len(self.index)])
         coefficients[..., self.index] = of_coefficients.reshape(len(self.fields), 2, -1)
         return Importance(coefficients, dict(zip(norm_names(self.fields), of_norms.tolist(), strict=False)))
 
 
-def feature_map(design: Design, arrays: Arrays) -> CoefficientFeatures:
-    return CoefficientFeatures(design, arrays)
+def feature_map(design: Design, arrays: Arrays) -> FeatureMap:
+    """The design's features, given the arrays that were fitted for them."""
+    if design.scans:
+        from .invariant_features import InvariantFeatures
 
-
-def feature_count(design: Design) -> int:
-    return CoefficientFeatures(design, {}).count
+        return InvariantFeatures(design, arrays)
+    return CoefficientFeatures(design)

@@ -1,5 +1,6 @@
 """The random forest and XGBoost (section 3.1 and A.1), to and from plain arrays."""
 
+import functools
 import numbers
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, one_of, real_number, whole_number
 from .classifier import Arrays, Classifier, Design, Importance
-from .features import feature_map
+from .features import FeatureMap, feature_map
 from .settings import Setting, choice, count, fraction, number
 
 
@@ -102,11 +103,15 @@ def booster_arrays(booster: Any) -> Arrays:
 
 
 class _Trees(Classifier):
+    @functools.cached_property
+    def features(self) -> FeatureMap:
+        return feature_map(self.design, self.arrays)
+
     def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
-        return self.estimator.predict_proba(feature_map(self.design, self.arrays)(alm))
+        return self.estimator.predict_proba(self.features(alm))
 
     def importance(self) -> Importance:
-        return feature_map(self.design, self.arrays).explain(self.estimator.feature_importances_)
+        return self.features.explain(self.estimator.feature_importances_)
 
 
 class Forest(_Trees):
@@ -115,7 +120,7 @@ class Forest(_Trees):
 
         forest = new_forest(self.design).set_params(n_estimators=len(self.arrays["node_count"]))
         fitted = {
-            "n_features_in_": feature_map(self.design, self.arrays).count,
+            "n_features_in_": self.features.count,
             "n_outputs_": 1,
             "n_classes_": self.design.n_classes,
             "classes_": self.classes_,

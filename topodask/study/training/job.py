@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ...learn.classifier import Arrays, Design
 from .rows import Rows, coefficients, rows_of
+from .workers import sending_models
 
 
 @dataclasses.dataclass
@@ -41,7 +42,8 @@ class Job:
 
     def hold(self, array: da.Array) -> da.Array:
         """Keep `array` in memory, and in the same pass the skies to be scored, so that none is made twice."""
-        self._held, self.scored_alm = dask.persist(array, self.scored_alm)
+        with sending_models():
+            self._held, self.scored_alm = dask.persist(array, self.scored_alm)
         return self._held
 
 

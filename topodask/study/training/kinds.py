@@ -11,11 +11,13 @@ from ...errors import InputError, one_of, real_number, whole_number
 from ...learn import costs, features, trees
 from ...learn.classifier import Design
 from ...learn.networks import plans
-from ...learn.settings import Setting, count, resolve
+from ...learn.settings import Setting, choice, count, resolve
 from ...learn.splits import SPLITS
 from ...physics.harmonics import LMIN
 
 DEFAULT_BACKEND = "default"
+
+_SCANNED_LMAX = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +59,12 @@ KINDS = {
         },
         costs.xgboost,
     ),
+    "invariant": Kind(
+        {"features": choice("invariant")} | features.TEMPLATE_SETTINGS,
+        "learn.invariant:Invariant",
+        {DEFAULT_BACKEND: "study.training.invariant:calibrated"},
+        costs.invariant,
+    ),
     "cnn1d": _network(plans.CNN1D_SETTINGS, "CNN1D", plans.cnn1d_cost, lmax=50),
     "resnet": _network(plans.RESNET_SETTINGS, "ResNet", plans.resnet_cost, lmax=19),
     "cvnn": _network(plans.CVNN_SETTINGS, "CVNN", plans.cvnn_cost, lmax=19),
@@ -82,10 +90,13 @@ class Options(NamedTuple):
 
     def design(self, n_classes: int, stored_lmax: int, fields: str) -> Design:
         """The design for skies that reach `stored_lmax`."""
-        lmax = self.lmax or min(stored_lmax, KINDS[self.kind].lmax or stored_lmax)
-        return Design(
-            n_classes, whole_number("lmax", lmax, LMIN, stored_lmax), fields, self.seed, self.settings
-        )
+        default, most = KINDS[self.kind].lmax or stored_lmax, stored_lmax
+        if self.settings.get("features") == "invariant":
+            from ...physics.orientations import MAX_ORIENTATION_LMAX
+
+            default, most = _SCANNED_LMAX, min(most, MAX_ORIENTATION_LMAX)
+        lmax = whole_number("lmax", self.lmax or min(default, most), LMIN, most)
+        return Design(n_classes, lmax, fields, self.seed, self.settings)
 
     @property
     def fractions(self) -> list[float]:
@@ -116,6 +127,11 @@ def check_options(
     settings = resolve(kind, entry.settings, settings)
     if settings.get("blocks") and backend != "blockwise":
         raise InputError("blocks: only backend='blockwise' trains on blocks")
+    if "features" in settings:
+        idle = ("ordering", "norm") if settings["features"] == "invariant" else features.TEMPLATE_SETTINGS
+        for name in idle:
+            if name in settings and settings[name] != entry.settings[name].default:
+                raise InputError(f"{name} has no meaning with features={settings['features']!r}")
     if checkpoint is not None and not entry.validates:
         raise InputError(f"checkpoint: only networks keep one, not {kind}")
     if test_fraction is None:

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...errors import InputError
-from ...learn.classifier import Classifier, Design
+from ...learn.classifier import SCANS_A_TASK, Classifier, Design
 from ...learn.scores import Scores, class_indices, score
 from ...physics.harmonics import LMIN, healpy_lm, ordering_index
 from ...skies import schema
@@ -29,6 +29,8 @@ def probabilities(classifier: Classifier, alm: da.Array) -> NDArray[np.float64]:
     """(n, class) for lazy skies (n, field, lm), block by block on the workers."""
     from dask_ml.wrappers import ParallelPostFit
 
+    if classifier.design.scans:
+        alm = alm.rechunk({0: SCANS_A_TASK})
     spread = ParallelPostFit(classifier, predict_proba_meta=np.empty((0, 0)))
     return compute_with_model(spread.predict_proba(alm.reshape(len(alm), -1)))
 

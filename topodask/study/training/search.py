@@ -53,15 +53,16 @@ def grid_search(
             raise InputError(f"grid: {name} must be a list of values, and not also be fixed; got {listed!r}")
         values[name] = [check_options(kind, **{name: value}).settings[name] for value in listed]
     job = prepare(schema.validate(skies), checked)
-    ranks, sizes = shuffled_ranks(job.training.truth, job.training.parents, checked.seed)
-    folds = whole_number("folds", folds, 2, int(sizes.min()))
     require_room(job)
+    features = training_features(job)
+    ranks, sizes = shuffled_ranks(features.rows.truth, features.rows.parents, checked.seed)
+    folds = whole_number("folds", folds, 2, int(sizes.min()))
     estimator = new_estimator(job.design).set_params(n_jobs=threads_a_task())
     search = GridSearchCV(
         estimator, values, scoring="accuracy", cv=PredefinedSplit(ranks % folds), refit=False
     )
     with reporting_lost_workers(f"the grid search of {kind}"):
-        results = search.fit(training_features(job)[0], job.training.truth).cv_results_
+        results = search.fit(features.values, features.rows.truth).cv_results_
     rows = zip(
         results["params"],
         results["mean_test_score"].tolist(),

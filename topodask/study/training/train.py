@@ -17,6 +17,7 @@ from .workers import reporting_lost_workers
 
 # The accuracy on the training skies is measured on about this many of them.
 _TRAINING_ROWS_SCORED = 2000
+_TRAINING_ROWS_SCANNED = 200
 _LEAK_NOTE = "LEAKY: split by row, so rotated copies of a sky lie on both sides and the scores are too high"
 
 
@@ -39,7 +40,9 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
     tested, trained = parts == 0, parts == len(fractions)
     ranks, sizes = shuffled_ranks(truth[trained], np.flatnonzero(trained), options.seed)
     scored = tested.copy()
-    scored[trained] = ranks < sizes * _TRAINING_ROWS_SCORED / trained.sum()
+    scored[trained] = (
+        ranks < sizes * (_TRAINING_ROWS_SCANNED if design.scans else _TRAINING_ROWS_SCORED) / trained.sum()
+    )
     classes = [schema.class_name(name) for name in classes]
     return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
 

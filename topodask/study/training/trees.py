@@ -2,9 +2,10 @@
 
 import concurrent.futures
 import math
+import operator
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -14,11 +15,13 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, TopodaskError
 from ...learn import costs, trees
-from ...learn.classifier import Arrays, Design
-from ...learn.features import feature_count, feature_map
+from ...learn.classifier import SCANS_A_TASK, Arrays, Design
+from ...learn.features import feature_map
 from ...learn.splits import shuffled_ranks
+from ...skies import schema
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
+from .rows import Rows
 from .workers import current_client, require_worker_memory, task, threads_a_task
 
 # A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
@@ -26,25 +29,37 @@ _SECONDS_A_TASK = 0.25
 _FEWEST_TREES_A_TASK = 2
 
 
-def _make_features(alm: NDArray[Any], design: Design, fitted: Arrays) -> NDArray[np.float32]:
-    return feature_map(design, fitted)(alm)
+class Features(NamedTuple):
+    values: da.Array  # (n, feature)
+    rows: Rows  # the skies that the trees train on
+    fitted: Arrays  # what the feature map learned
+    notes: list[str]
+
+    def fit(self, arrays: Arrays, *notes: str) -> Fit:
+        return Fit(arrays | self.fitted, notes=[*self.notes, *notes])
 
 
-def training_features(job: Job) -> tuple[da.Array, Arrays]:
-    """The lazy features (n, feature) of the training skies, and the arrays fitted to make them."""
-    fitted: Arrays = {}
-    features = da.blockwise(
-        _make_features,
+def training_features(job: Job) -> Features:
+    """Fit the feature map if it learns anything, and apply it lazily."""
+    rows, fitted, notes = job.training, dict[str, Any](), list[str]()
+    if job.design.scans and schema.is_ideal(job.skies):
+        from .invariant import learn_templates
+
+        fitted, _, rows, notes = learn_templates(job, share=0.5, most=2000)
+    elif job.design.scans:
+        notes = ["no templates were learned: a masked sky cannot be turned back to its aligned frame"]
+    make = feature_map(job.design, fitted)
+    values = da.blockwise(
+        operator.call,
         "nc",
-        *(job.training.alm, "nfl"),
-        design=job.design,
-        fitted=dask.delayed(fitted, traverse=False),
-        new_axes={"c": feature_count(job.design)},
+        *(dask.delayed(make, traverse=False), None),
+        *(rows.alm.rechunk({0: SCANS_A_TASK}) if job.design.scans else rows.alm, "nfl"),
+        new_axes={"c": make.count},
         concatenate=True,
         token="make-features",
         meta=np.empty((0, 0), np.float32),
     )
-    return features, fitted
+    return Features(values, rows, fitted, notes)
 
 
 def require_room(job: Job) -> None:
@@ -69,26 +84,27 @@ def _grow_trees(
 def forest(job: Job) -> Fit:
     """Every worker holds all the features and grows some of the trees."""
     require_room(job)
-    features, fitted = training_features(job)
+    features = training_features(job)
     # A split scans one feature, so the matrix is gathered with each feature contiguous.
-    columns = job.hold(features.T.rechunk(-1)).to_delayed().item()
-    truth = dask.delayed(job.training.truth)
+    columns = job.hold(features.values.T.rechunk(-1)).to_delayed().item()
+    truth = dask.delayed(features.rows.truth)
     total = job.design.settings["n_estimators"]
-    batch = round(total * _SECONDS_A_TASK / costs.forest(job.design, len(job.training)).seconds)
+    batch = round(_SECONDS_A_TASK / costs.tree_seconds(job.design, len(features.rows)))
     jobs = threads_a_task()
     batch = max(batch, _FEWEST_TREES_A_TASK) * jobs
     batches = [range(total)[start : start + batch] for start in range(0, total, batch)]
     parts = [
         task("grow-trees", _grow_trees, columns, truth, job.design, numbers, jobs) for numbers in batches
     ]
-    return Fit(trees.join_forests(dask.compute(*parts)) | fitted)
+    return features.fit(trees.join_forests(dask.compute(*parts)))
 
 
 def blockwise_forest(job: Job) -> Fit:
     """dask-ml grows a share of the trees on each block of skies."""
     from dask_ml.ensemble import BlockwiseVotingClassifier
 
-    design, truth = job.design, job.training.truth
+    features = training_features(job)
+    design, truth = job.design, features.rows.truth
     total, smallest = design.settings["n_estimators"], np.bincount(truth).min()
     blocks = design.settings["blocks"] or math.ceil(
         costs.matrix_bytes(design, len(truth)) / costs.BLOCK_BYTES
@@ -101,15 +117,14 @@ def blockwise_forest(job: Job) -> Fit:
     # A dataset is sorted by class, and a block that lacks one would vote against it. So rows are dealt out.
     block_of_row = shuffled_ranks(truth, np.arange(len(truth)), design.seed)[0] % blocks
     order, sizes = np.argsort(block_of_row, kind="stable"), tuple(np.bincount(block_of_row).tolist())
-    features, fitted = training_features(job)
     voters = BlockwiseVotingClassifier(
         trees.new_forest(design).set_params(n_estimators=math.ceil(total / blocks), n_jobs=threads_a_task()),
         voting="soft",
         classes=range(design.n_classes),
     )
-    voters.fit(features[order].rechunk((sizes, -1)), da.from_array(truth[order], chunks=(sizes,)))
+    voters.fit(features.values[order].rechunk((sizes, -1)), da.from_array(truth[order], chunks=(sizes,)))
     # Every block grew as many trees, so the mean of their votes is the vote of one forest of them all.
-    return Fit(trees.join_forests(map(trees.forest_arrays, voters.estimators_)) | fitted)
+    return features.fit(trees.join_forests(map(trees.forest_arrays, voters.estimators_)))
 
 
 def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Arrays:
@@ -119,9 +134,9 @@ def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Array
 def booster(job: Job) -> Fit:
     """One task holds all the features."""
     require_room(job)
-    features, fitted = training_features(job)
-    matrix = job.hold(features.rechunk(-1)).to_delayed().item()
-    return Fit(task("train-xgboost", _boost, matrix, job.training.truth, job.design).compute() | fitted)
+    features = training_features(job)
+    matrix = job.hold(features.values.rechunk(-1)).to_delayed().item()
+    return features.fit(task("train-xgboost", _boost, matrix, features.rows.truth, job.design).compute())
 
 
 def shared_booster(job: Job) -> Fit:
@@ -131,23 +146,23 @@ def shared_booster(job: Job) -> Fit:
 
     if (client := current_client()) is None:
         raise InputError("backend 'xgboost.dask' needs a cluster: train inside `with td.connect():`")
-    features, fitted = training_features(job)
-    features = job.hold(features)
-    distributed.wait(features)
-    holders = {address for addresses in client.who_has(features).values() for address in addresses}
+    features = training_features(job)
+    values = job.hold(features.values)
+    distributed.wait(values)
+    holders = {address for addresses in client.who_has(values).values() for address in addresses}
     tracker = Config(tracker_host_ip=distributed.comm.get_address_host(client.scheduler.address))
     local = trees.new_booster(job.design).set_params(n_jobs=threads_a_task())
     parameters = local.get_xgb_params()
     if job.design.n_classes > 2:
         parameters |= {"objective": "multi:softprob", "num_class": job.design.n_classes}
-    truth = da.from_array(job.training.truth, chunks=features.chunks[:1])
+    truth = da.from_array(features.rows.truth, chunks=values.chunks[:1])
 
     def boost() -> Any:
-        matrix = xgboost.dask.DaskQuantileDMatrix(client, features, truth, max_bin=local.max_bin)
+        matrix = xgboost.dask.DaskQuantileDMatrix(client, values, truth, max_bin=local.max_bin)
         return xgboost.dask.train(client, parameters, matrix, local.n_estimators, coll_cfg=tracker)["booster"]
 
     note = "trained by xgboost.dask: the result depends slightly on how the skies lay on the workers"
-    return Fit(trees.booster_arrays(_unless_a_worker_leaves(client, holders, boost)) | fitted, notes=(note,))
+    return features.fit(trees.booster_arrays(_unless_a_worker_leaves(client, holders, boost)), note)
 
 
 def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work: Callable[[], Any]) -> Any:

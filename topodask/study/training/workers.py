@@ -64,14 +64,23 @@ def task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     return dask.delayed(function)(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
-def compute_with_model(collection: Any) -> Any:
-    """Compute a graph that holds a model.
+@contextlib.contextmanager
+def sending_models() -> Iterator[None]:
+    """Submit graphs that hold models, without waiting for them.
 
-    Dask would warn of its size and advise scattering, but what is scattered is lost with its worker.
+    Dask would warn of their size and advise scattering, but what is scattered is lost with its worker.
     """
+    if current_client() is None:
+        yield
+        return
+    with _submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+        yield
+
+
+def compute_with_model(collection: Any) -> Any:
     if (client := current_client()) is None:
         return collection.compute()
-    with _submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+    with sending_models():
         future = client.compute(collection)
     return future.result()
 

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import topodask as td
+from topodask.skies import schema
+
+MODELS = {"invariant": {}, "xgboost": {"features": "invariant", "n_estimators": 20, "max_bin": 32}}
+TORUS, COVER = td.manifold("E1", L=0.3), td.manifold("E18")
+
+
+def rotated(classes, n, seed):
+    return td.rotate(td.simulate(classes, n=n, lmax=6, seed=seed), seed=seed).persist()
+
+
+@pytest.fixture(scope="module")
+def skies():
+    return rotated({"torus": TORUS, "cover": COVER}, 600, 1)
+
+
+@pytest.fixture(scope="module")
+def models(skies):
+    return {kind: td.train(skies, kind, **settings) for kind, settings in MODELS.items()}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_rotated_skies_are_classified_about_as_well_as_by_the_bayes_factor(models, skies, kind):
+    tested = models[kind].held_out(skies)
+    limit = np.mean(
+        (td.evidence(tested, TORUS).log_bayes_factor.values > 0) == (tested["label"].values == "torus")
+    )
+    assert limit > 0.85
+    assert models[kind].scores.accuracy == pytest.approx(limit, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_predictions_need_no_angles_and_ignore_rotation(models, skies, kind, tmp_path):
+    models[kind].save(tmp_path / "model")
+    model, some = td.load_model(tmp_path / "model"), skies.isel(sample=slice(None, None, 12))
+    before = models[kind].predict_proba(some).values
+    after = model.predict_proba(td.as_skies(td.rotate(some, seed=5).alm.values)).values
+    # A feature within the scan's error of a tree's threshold may cross it.
+    assert np.quantile(abs(before - after), 1 if kind == "invariant" else 0.9) < 0.03
+    assert sum(model.to_dict()["importance"]["other"].values()) == pytest.approx(1)
+
+
+def test_the_stored_angles_turn_skies_back_whatever_the_chunks_and_copies(models):
+    aligned = td.simulate({"torus": TORUS, "cover": COVER}, n=600, lmax=6, seed=1)
+    for other in (aligned.chunk(sample=77), td.rotate(aligned, copies=2, seed=9)):
+        arrays = td.train(other, "invariant", test_fraction=0.2, scanned=96).classifier.arrays
+        expected = models["invariant"].classifier.arrays
+        np.testing.assert_allclose(arrays["template/0/blocks"], expected["template/0/blocks"], atol=1e-3)
+
+
+def test_each_manifold_of_a_class_gets_a_template_up_to_the_limit(skies):
+    other = rotated({"torus": td.manifold("E1", L=0.5)}, 200, 2)
+    joined = xr.concat([skies, other], "sample")
+    both, one = (td.train(joined, "invariant", scanned=10, test_fraction=0.02, templates=n) for n in (2, 1))
+    assert both.classifier.arrays["template_class"].tolist() == [0, 0, 1]
+    assert one.notes == ["only 1 of the 2 manifolds of 'torus' have a template (templates=)"]
+
+
+def test_skies_that_lost_their_angles_are_noted(skies):
+    bare = td.as_skies(skies.alm.values, skies["label"].values.tolist())
+    assert "lack their angles" in td.train(bare, "invariant").notes[0]
+
+
+def test_masked_skies_get_no_templates(skies):
+    records = schema.amend_provenance(skies, lambda _: {"instrument": {"mask": "abc"}})
+    masked = skies.assign_coords(provenance=schema.along_sample(records))
+    with pytest.raises(td.InputError, match="needs full skies"):
+        td.train(masked, "invariant")
+    model = td.train(masked, "forest", features="invariant", n_estimators=5)
+    assert model.importance["other"].sel(feature="orientation scan") == 0
+
+
+def test_settings_that_would_be_ignored_or_cannot_work_are_refused(skies, toy_skies):
+    cases = [
+        (skies, "forest", {"scanned": 5}, "no meaning with features='alm'"),
+        (skies, "forest", {"features": "invariant", "ordering": "ml"}, "no meaning"),
+        (skies, "invariant", {"scanned": 480}, "below the 480 training parents"),
+        (toy_skies(5, lmax=61), "invariant", {"lmax": 61}, "from 2 to 60"),
+    ]
+    for data, kind, settings, message in cases:
+        with pytest.raises(td.InputError, match=message):
+            td.train(data, kind, **settings)
