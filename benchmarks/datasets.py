@@ -36,12 +36,13 @@ def cold_cluster(name, folder):
     os.environ["TOPODASK_CACHE"] = tempfile.mkdtemp(dir=folder)
     profile = folder / "two-workers.yaml"
     profile.write_text("local: {workers: 2, threads: 1}")
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     with td.connect(profile) as client:
         yield
         show(name, time.perf_counter() - start)
-        worker = max(client.run(peak_bytes).values())
-        print(f"    peak memory: {worker / 1e9:.2f} GB a worker, {peak_bytes() / 1e9:.2f} GB the driver")
+        cpu = sum(client.run(time.process_time).values()) + time.process_time() - cpu_start
+        worker, driver = max(client.run(peak_bytes).values()) / 1e9, peak_bytes() / 1e9
+        print(f"    {cpu:.1f} CPU s; at most {worker:.2f} GB a worker and {driver:.2f} GB the driver")
 
 
 def paper(folder):

@@ -30,9 +30,7 @@ def cold(name, folder, *command):
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
     show(name, time.perf_counter() - start)
-    print(
-        f"    {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB in the largest process"
-    )
+    print(f"    {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB at most")
 
 
 def reading(sky, mask, folder):
@@ -63,7 +61,7 @@ def masked(sky, mask, folder):
 
 
 def as_maps(member, count, mask):
-    """Skies that reach the search as real ones do: as maps of nside 128 with power to ℓ = 300, through read_sky."""
+    """Skies that arrive as real ones do: as maps of nside 128 with power to ℓ = 300, through read_sky."""
     kept, cover = hp.read_map(mask), td.manifold("E18")
     low = td.rotate(td.simulate({"test": member}, n=count, lmax=30, seed=11), seed=12).alm.values
     full = td.simulate({str(member): cover}, n=count, lmax=300, seed=13).alm.values
@@ -89,7 +87,8 @@ def calibration(sky, mask, folder):
     for number, size in enumerate(tori):
         own = found.isel(sample=slice(500 + 200 * number, 700 + 200 * number)).sel(L=size)
         print(
-            f"200 maps of L={size}, at 1% of false alarms: {(own.p_value <= 0.01).mean():.1%} detected over all sizes,"
+            f"200 maps of L={size}, at 1% of false alarms:"
+            f" {(own.p_value <= 0.01).mean():.1%} detected over all sizes,"
             f" {(own.p_local <= 0.01).mean():.1%} at the true one; {own.excluded.mean():.1%} wrongly excluded"
         )
 

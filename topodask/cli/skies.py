@@ -128,8 +128,8 @@ def _sizes(text: str) -> list[float]:
 def predict(model: Path, sky: Path, lmax: int | None, as_json: bool, **reading: Any) -> None:
     """Print the class, and each class's probability, that a saved MODEL gives to each sky.
 
-    SKY is a map, a file of coefficients or a dataset's folder. Its mask, beam and noise must be those that the
-    model was trained with.
+    SKY is a map, a file of coefficients or a dataset's folder. Its mask, beam and noise must be those that
+    the model was trained with.
     """
     import pandas as pd
 

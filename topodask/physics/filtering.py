@@ -14,7 +14,6 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from .blocks import BlockMatrix
 from .cosmology import Cosmology
 from .divergence import mix_fields, relative_covariance, whitening
 from .harmonics import LMIN, real_index, real_lm
@@ -25,8 +24,8 @@ from .transfer import Transfer
 
 Array = NDArray[np.float64]
 
-# Noise that the filter assumes on top of a mask's, as a share of C_ℓ. It keeps out the modes that barely reach
-# beyond the mask, where a real map holds foregrounds and pixel structure that the simulations do not.
+# Noise that the filter assumes on top of a mask's, as a share of C_ℓ. It keeps out the modes that barely
+# reach beyond the mask, where a real map has foregrounds and pixel structure that simulations lack.
 _DOUBT = 1e-3
 
 
@@ -69,7 +68,7 @@ def wiener_filter(response: Response, transfer: Transfer) -> Filter:
     return Filter(np.ascontiguousarray(matrix, np.float32), power(0.5))
 
 
-def _mix(weights: Array, matrix: NDArray[Any]) -> Array:
+def _mix(weights: NDArray[Any], matrix: NDArray[Any]) -> Array:
     """W M, where W (field, field, real) mixes the fields at each (ℓ, m)."""
     return np.einsum("fgr,grd->frd", weights, matrix.reshape(*weights.shape[1:], -1)).reshape(matrix.shape)
 
@@ -81,9 +80,7 @@ def filtered_ratio(
     excess = relative_covariance(manifold, cosmology, lmax, fields).map(
         lambda block: block - np.eye(len(block))
     )
-    relative: BlockMatrix = mix_fields(excess, gain * (1 - 1e-6)).map(
-        lambda block: block + np.eye(len(block))
-    )
+    relative = mix_fields(excess, gain * (1 - 1e-6)).map(lambda block: block + np.eye(len(block)))
     form = gaussian_ratio(relative, np.broadcast_to(np.eye(len(gain))[..., None], gain.shape))
     assert form is not None  # H < 1 keeps even a singular manifold's covariance positive
     return form

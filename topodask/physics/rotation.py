@@ -96,7 +96,8 @@ def wigner_d_right_angle(ell: int) -> Floats:
 @functools.lru_cache(maxsize=4)
 def _packed_blocks(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The blocks of Yᵀ and of Y, flattened in the order in which `_turn` uses them."""
-    backward, forward = [], []
+    backward: list[NDArray[Any]] = []
+    forward: list[NDArray[Any]] = []
     for ell in range(lmax + 1):
         d = wigner_d_right_angle(ell)
         both_signs = np.where(np.arange(ell + 1) == 0, 1.0, 2.0)  # a_ℓ,−m is not stored

@@ -10,7 +10,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
@@ -70,7 +69,7 @@ class Instrument:
             raise InputError(f"nside must be a power of 2 for a map with a mask, not {nside}")
         if (size := 12 * nside**2) >= len(self._kept):
             return np.repeat(self._kept, size // len(self._kept))
-        return self._kept.reshape(size, -1).all(axis=1)
+        return pixels.degrade(self._kept, nside) == 1
 
     def telescope(self, lmax: int) -> Telescope | None:
         """The instrument worked out for `lmax`; None if, with the beam divided out, it changes nothing."""
@@ -139,7 +138,7 @@ def observe(
     for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])))):
         key, block = (name, number, *trailing), TaskRef((alm.name, number, *trailing))
         tasks[key] = Task(key, _observe_block, block, shared.ref(), PackedKeys.pack(keys[first:last]))
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[alm])
+    graph = schema.layered(name, tasks, alm)
     observed = da.Array(graph, name, alm.chunks, meta=alm._meta)
     provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
     return skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(provenance=provenance)

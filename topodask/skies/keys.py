@@ -31,7 +31,7 @@ def unscramble(keys: Keys) -> Keys:
     """The inverse of `scramble`. It turns the parents of a simulated class into consecutive numbers."""
     for shift, multiplier in zip(_SHIFTS[::-1], (1, *_MULTIPLIERS[::-1]), strict=True):
         keys = keys * pow(multiplier, -1, 2**64)
-        keys = keys ^ (keys >> shift) ^ (keys >> 2 * shift)
+        keys ^= (keys >> shift) ^ (keys >> 2 * shift)
     return keys
 
 

@@ -109,8 +109,11 @@ def encode(header: Header, table: Table, entries: list[Shard]) -> tuple[Manifest
             texts[name], codes = factorize(values)
             columns[name] = codes.astype(np.int32)
     texts["provenance"] = [json.loads(text) for text in texts["provenance"]]
+    index = np.empty(len(table["parent"]), [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        index[name] = values
     buffer = io.BytesIO()
-    np.save(buffer, np.rec.fromarrays(list(columns.values()), names=list(columns)), allow_pickle=False)
+    np.save(buffer, index, allow_pickle=False)
     content = buffer.getvalue()
     return Manifest(header, _index_name(content), texts, entries), content
 

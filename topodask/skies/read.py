@@ -66,7 +66,7 @@ def read_sky(
         _check_beam(rows, content.name, instrument.fwhm_arcmin)
 
     file = Path(content.name).name
-    recipe = {
+    recipe: dict[str, Any] = {
         "method": "read",
         "file": file,
         "unit": unit,
@@ -125,7 +125,7 @@ def _from_map(
         )
     sources.check_ordering(content)
     nside, kept = content.nside, instrument.kept(content.nside)
-    if not (valid := sources.is_seen(content.values).all(axis=0)).all():
+    if not (valid := np.logical_and.reduce(sources.is_seen(content.values))).all():
         valid = content.ordered(valid, nested=True)
         kept = valid if kept is None else kept & valid
     seen = instrument.for_map(lmax, nside, kept, pixel_window=content.pixel_window)

@@ -7,7 +7,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import ArrayLike, NDArray
 
@@ -63,7 +62,9 @@ def rotate(
     rotated = rotated.isel(sample=np.repeat(np.arange(count), copies))
     if schema.is_rotated(skies):
         turns = rotation.compose(schema.angles_of(rotated), turns)
-    coordinates = dict(zip(schema.ANGLES, np.require(turns.T, requirements="CW"), strict=True))
+    coordinates: dict[str, Any] = dict(
+        zip(schema.ANGLES, np.require(turns.T, requirements=["C", "W"]), strict=True)
+    )
     coordinates["copy"] = (earlier_copy[:, None] * copies + np.arange(copies)).ravel()
     rotated = rotated.assign_coords({name: ("sample", values) for name, values in coordinates.items()})
     return rotated.assign(alm=(skies.alm.dims, _rotated_array(skies, source, copies), skies.alm.attrs))
@@ -85,8 +86,8 @@ def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:
 def _random_angles(keys: Keys, rows: NDArray[np.int64], copies: int) -> NDArray[np.float64]:
     """The angles of `rows`, where row r is copy r % copies of the sky with the key keys[r // copies]."""
     sky, copy = np.divmod(rows, copies)
-    draws = 3 * copy.astype(np.uint64)[:, None] + np.arange(1, 4, dtype=np.uint64)
-    bits = scramble(scramble(keys[sky])[:, None] + draws * _ODD_STEP)
+    draws = (3 * copy[:, None] + np.arange(1, 4)).astype(np.uint64)
+    bits = scramble(scramble(keys[sky])[:, None] + draws * np.uint64(_ODD_STEP))
     return rotation.uniform_angles((bits >> 11) * 2.0**-53)
 
 
@@ -111,7 +112,7 @@ def _rotated_array(skies: xr.Dataset, source: NDArray[Any], copies: int) -> da.A
             key = (name, len(sizes), *trailing)
             tasks[key] = Task(key, _rotate_block, TaskRef((alm.name, number, *trailing)), turns, rows, copies)
             sizes.append(len(rows))
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[alm])
+    graph = schema.layered(name, tasks, alm)
     return da.Array(graph, name, (tuple(sizes), *alm.chunks[1:]), meta=alm._meta)
 
 

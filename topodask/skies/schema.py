@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, whole_number
@@ -235,9 +236,14 @@ def sky_keys(skies: xr.Dataset, seed: object) -> Keys:
     return unscramble(skies["parent"].values.astype(np.uint64)) + scramble(salts)
 
 
+def layered(name: str, tasks: dict[Any, Any], *inputs: Any) -> HighLevelGraph:
+    """The graph of the array `name`, whose `tasks` read the arrays `inputs`."""
+    return HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
+
+
 def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
     values = [record.get(entry) for records in provenance(skies).values() for record in records]
-    return list({record_text(value): value for value in values}.values())
+    return list({json.dumps(value): value for value in values}.values())
 
 
 def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":

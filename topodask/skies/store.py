@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from ..errors import InputError
@@ -140,7 +139,7 @@ def _stored_alm(folder: Path, header: Header, table: Table, entries: list[Shard]
     keys = [(name, number, *[0] * len(shape)) for number in range(len(used))]
     tasks = {key: Task(key, shards.read, folder, shard) for key, shard in zip(keys, used, strict=True)}
     counts = tuple(shard.count for shard in used)
-    alm = da.Array(HighLevelGraph.from_collections(name, tasks), name, (counts, *zip(shape)), np.complex64)
+    alm = da.Array(schema.layered(name, tasks), name, (counts, *zip(shape)), np.complex64)
     return _select(alm, np.cumsum((0, *counts))[codes] + table[ROW])
 
 
@@ -192,7 +191,7 @@ def _plan(skies: xr.Dataset, folder: Path, content: Manifest | None, parents: Pa
         plan.shards.extend(merge.add_shards(plan.table, block, len(plan.shards), edited))
 
     pending = [shard.count for shard in plan.shards if not shard.written]
-    needed = sum(pending) * (alm.nbytes // count + _ROW_BYTES) + len(pending) * shards.HEADER_BYTES
+    needed = sum(pending) * (int(alm.nbytes) // count + _ROW_BYTES) + len(pending) * shards.HEADER_BYTES
     shards.require_disk(folder, needed)
     return plan
 
@@ -213,9 +212,9 @@ def _extend(folder: Path, content: Manifest, fresh: _Plan, alm: da.Array) -> _Pl
     try:
         old = manifest.read_index(folder, content)
     except StoreError:
-        old = _index_again(content, fresh)
-        if old is None:
+        if (again := _index_again(content, fresh)) is None:
             raise
+        old = again
     entries = [shard for shard in content.shards if shard.written]
     if content.shards:
         written = np.array([shard.written for shard in content.shards])
@@ -288,7 +287,7 @@ def _write_shards(alm: da.Array, folder: Path, plan: _Plan, index: str) -> None:
         tasks[name, n] = Task(
             (name, n), shards.write, block, folder, plan.shards[pending[n]], index, packed, *source
         )
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[blocks])
+    graph = schema.layered(name, tasks, blocks)
     futures = futures_of(da.Array(graph, name, ((1,) * len(tasks),), bool).persist(optimize_graph=False))
     try:
         # Dask computes a result again if the worker that holds it is lost. A released one it forgets.

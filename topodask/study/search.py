@@ -54,12 +54,12 @@ def search(
 ) -> xr.Dataset:
     """Search skies for a topology, named or given as a function from a size to a manifold, at each size `L`.
 
-    Without a mask the result holds the exact `log_bayes_factor` against E18. With one it holds a `score`, which
-    is no Bayes factor and means something only beside `simulations` skies of the covering space, 1,000 by
-    default, and a quarter as many of each size, all seen through the same instrument.
+    Without a mask the result holds the exact `log_bayes_factor` against E18. With one it holds a `score`,
+    which is no Bayes factor and means something only beside `simulations` skies of the covering space, 1,000
+    by default, and a quarter as many of each size, all seen through the same instrument.
 
-    `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks the
-    sizes ruled out at 95%. `psi`, `theta`, `phi` and `mirrored` are the best orientation, as in `evidence`.
+    `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks
+    the sizes ruled out at 95%. `psi`, `theta`, `phi` and `mirrored` are as in `evidence`.
     """
     return plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)()
 
@@ -92,7 +92,7 @@ def plan_search(
     size = len(fields) * harmonics.real_size(lmax)
     require_memory(f"a search at lmax={lmax}", (64 if record else 32) * size**2 + 1.1 * lmax**5)
 
-    scorer = _Scorer(record and Telescope.from_dict(record), cosmology, lmax, fields)
+    scorer = _Scorer(Telescope.from_dict(record) if record else None, cosmology, lmax, fields)
     templates = [scorer.template(member) for member in manifolds.values()]
     # One sky alone is little work, so it goes to each template instead of all templates to it.
     lazy = {

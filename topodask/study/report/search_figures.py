@@ -24,9 +24,9 @@ def search_pictures(
     yield picture("sizes", f"The {_name(found)} at each size tried.{bands}", _sizes(found))
     yield picture(
         "orientation",
-        f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}: the directions"
-        " of the observer's nearest clones, and the circles that would match if they lie near enough. Every sky"
-        " has a best orientation, so this is no evidence.",
+        f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}:"
+        " the directions of the observer's nearest clones, and the circles that would match if they lie near"
+        " enough. Every sky has a best orientation, so this is no evidence.",
         _orientation(alm, clones),
     )
     if cover is not None:
