@@ -4,6 +4,7 @@ from .errors import TopodaskError as TopodaskError
 from .physics.cosmology import Cosmology as Cosmology
 from .physics.manifolds import Manifold as Manifold
 from .physics.manifolds import manifold as manifold
+from .physics.priors import draw_manifolds as draw_manifolds
 from .skies.arrays import as_skies as as_skies
 from .skies.evidence import align as align
 from .skies.evidence import evidence as evidence

@@ -1,6 +1,5 @@
 """Discrete groups of isometries of flat space: their lattices, cosets, clones and symmetries."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -155,18 +154,6 @@ class Group:
                 return False
         return True
 
-    def symmetries(self) -> Array:
-        """Its symmetries among those of a cube and a twelve-sided prism on the axes, as (count, 3, 3)."""
-        return np.array([turn for turn in _standard_turns() if self.has_symmetry(turn)])
-
-
-@functools.cache
-def _standard_turns() -> Array:
-    cube = [np.eye(3)[list(order)] for order in itertools.permutations(range(3))]
-    prism = [turn_about_z(angle) for angle in (30, 60, 120, 150)]
-    turns = np.array([turn @ flip for turn in cube + prism for flip in SIGN_FLIPS])
-    return turns[np.sort(np.unique(turns.round(9) + 0.0, axis=0, return_index=True)[1])]
-
 
 def _compose(outer: Isometry, inner: Isometry) -> Isometry:
     return outer[0] @ inner[0], outer[0] @ inner[1] + outer[1]
@@ -195,7 +182,7 @@ def generate(generators: Sequence[Isometry], lss_diameter: float) -> Group:
             rotation, shift = _compose(generator, coset)
             known = [known for turn, known in cosets if abs(turn - rotation).max() < TOLERANCE]
             if known:
-                translations.append(shift - known[0])
+                translations.append(rotation.T @ (shift - known[0]))
             elif len(cosets) < _MAX_COSETS:
                 cosets.append((rotation, shift))
             elif len(generators) == 1:

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .rotation import _wigner_d_right_angle as wigner_d_right_angle
+from .rotation import wigner_d_right_angle
 
 Singles = NDArray[np.float32]
 
