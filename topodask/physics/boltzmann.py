@@ -2,12 +2,14 @@
 
 import math
 import operator
+import tempfile
 import threading
 from pathlib import Path
 from typing import Any
 
 import camb
 import numpy as np
+from camb.inifile import IniError, IniFile
 from numpy.typing import NDArray
 from scipy.special import spherical_jn
 
@@ -72,7 +74,8 @@ def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
 def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) -> None:
     """Continue each Δ_ℓ to low k as j_ℓ(x), x = k times the distance to last scattering.
 
-    CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but correlations change by 0.01.
+    CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but a torus with a
+    shell of modes there gets correlations that are wrong by up to 0.04.
     """
     for ell in ells:
         bessel = spherical_jn(ell, x[: np.searchsorted(x, ell) + 1])
@@ -84,9 +87,11 @@ def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) ->
 def read_parameters(path: Path) -> dict[str, Any]:
     """The arguments of Cosmology that a CAMB parameter file gives."""
     try:
-        with _one_at_a_time:
-            given = camb.read_ini(str(path.resolve()))
-    except (camb.CAMBError, ValueError) as error:
+        # CAMB's Fortran would silently drop a key behind a byte-order mark, so its Python reader goes first.
+        with tempfile.TemporaryDirectory() as folder, _one_at_a_time:
+            IniFile(str(path.resolve())).saveFile(f"{folder}/parameters.ini")
+            given = camb.read_ini(f"{folder}/parameters.ini")
+    except (camb.CAMBError, IniError, OSError, ValueError) as error:
         cause = " ".join(str(error).partition("Error termination")[0].split())
         raise InputError(f"CAMB cannot read {path}: {cause}") from error
     if given.omk != 0:
