@@ -21,7 +21,8 @@ Family = str | Callable[[float], Manifold]
 _RESAMPLES = 200
 
 
-def _by_size(family: Family, sizes: ArrayLike) -> dict[float, Manifold]:
+def by_size(family: Family, sizes: ArrayLike) -> dict[float, Manifold]:
+    """The family's manifold at each of the sizes, which must rise."""
     grid = [real_number("sizes", size, positive=True) for size in np.ravel(np.array(sizes, object))]
     if not grid or (np.diff(grid) <= 0).any():
         raise InputError(f"sizes must be one or more numbers in rising order, not {sizes!r}")
@@ -44,7 +45,7 @@ def size_posterior(
     `log_bayes_factor` is each size's against E18, and `log_evidence` the whole family's. `options` go to
     `evidence`. Below L = 1 the likelihood is about 0.005 wide in L, and a coarser grid can step over it.
     """
-    manifolds = _by_size(family, sizes)
+    manifolds = by_size(family, sizes)
     level = real_number("level", level, positive=True, high=1)
     weights = np.ones(len(manifolds)) if prior is None else np.asarray(prior, float)
     if (
@@ -101,7 +102,7 @@ def forecast(
     (`n=0`: none) come the `detection_rate` at the `false_alarm` rate, the `threshold` on the log Bayes factor
     that gives it, and the best possible `accuracy`; each rate has a standard `…_error`.
     """
-    manifolds = _by_size(family, sizes)
+    manifolds = by_size(family, sizes)
     lmaxes = sorted(
         {checked(manifold("E18"), cosmology, each, fields)[2] for each in np.ravel(lmax).tolist()}
     )
