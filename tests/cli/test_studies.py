@@ -51,6 +51,14 @@ def test_plan_shows_the_stages_and_writes_nothing():
     assert not Path("out").exists()
 
 
+def test_plan_refuses_a_study_that_does_not_fit_where_it_is_to_run():
+    Path("study.yaml").write_text(STUDY)
+    Path("small.yaml").write_text("local: {workers: 1, memory: 100MB}")
+    result = topodask("plan", "study.yaml", "--cluster", "small.yaml")
+    assert result.exit_code == 1
+    assert "of memory, and a worker has 100 MB" in result.output
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -50,6 +50,16 @@ def test_only_the_audits_leak(preset):
     assert leaky == {name for name in study.experiments if preset.startswith("audit") and "leak" in name}
 
 
+@pytest.mark.parametrize(
+    ("preset", "scan"), [("paper", [10, 20, 30, 50, 100]), ("paper-small", [10, 20, 30])]
+)
+def test_the_scan_over_lmax_reaches_the_networks(preset, scan):
+    experiments = [entry for name, entry in load_study(preset).experiments.items() if name.startswith("scan")]
+    assert [{model["lmax"] for model in entry.models.values()} for entry in experiments] == [
+        {n} for n in scan
+    ]
+
+
 def test_quick_holds_the_papers_four_universes_and_both_generators():
     study = load_study("quick")
     (dataset,) = study.datasets.values()

@@ -28,9 +28,12 @@ def init(name: str, out: Path | None) -> None:
 @click.command(epilog=_PRESETS_HELP)
 @click.argument("study")
 @click.option("--out", type=click.Path(path_type=Path), help="The study's folder, to leave out what is done.")
-@click.option("--cluster", default="local", help="The cluster profile to size it for.")
-def plan(study: str, out: Path | None, cluster: str) -> None:
-    """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time."""
+@click.option("--cluster", help="The cluster profile to size it for.  [default: local]")
+def plan(study: str, out: Path | None, cluster: str | None) -> None:
+    """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time.
+
+    With --out or --cluster, a study that would not fit there is an error.
+    """
     from rich.table import Table
 
     from ..cluster.profile import load_profile
@@ -38,7 +41,7 @@ def plan(study: str, out: Path | None, cluster: str) -> None:
     from ..study.plan import Capacity, plan_study
     from ..study.progress import duration, plain_console, size
 
-    sized = plan_study(study, out, capacity=Capacity.declared(capacity(load_profile(cluster))))
+    sized = plan_study(study, out, capacity=Capacity.declared(capacity(load_profile(cluster or "local"))))
     table = Table("Stage", box=None, pad_edge=False)
     for heading in ["Skies", "Memory", "Disk", "CPU time"]:
         table.add_column(heading, justify="right", no_wrap=True)
@@ -49,7 +52,12 @@ def plan(study: str, out: Path | None, cluster: str) -> None:
         )
     plain_console().print(table)
     click.echo(sized.summary())
-    sized.require_fit()
+    try:
+        sized.require_fit()
+    except InputError as error:
+        if out or cluster:
+            raise
+        click.echo(f"It does not fit on this machine: {error}")
 
 
 @click.command(epilog=_PRESETS_HELP)

@@ -35,9 +35,9 @@ def estimate_cost(
 ) -> Cost:
     """Roughly what `bayes_scores` takes."""
     manifolds = [manifold for members in classes.values() for manifold in members if not manifold.is_cover]
-    each = (0.02 if orientation == "unknown" else 2e-5) * (lmax / 30) ** 4 * len(fields) ** 2
+    each = (0.01 if orientation == "unknown" else 1e-5) * (lmax / 30) ** 4 * len(fields) ** 2
     memory = max((covariance_bytes(manifold, cosmology, lmax, fields) for manifold in manifolds), default=0)
-    return Cost(len(manifolds) * (1 + rows * each), memory)
+    return Cost(len(manifolds) * (0.3 + rows * each), memory)
 
 
 def is_above(model: dict[str, Any], limit: dict[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from .load import StudySource, load_study
 from .progress import duration, size
 from .spec import Study
 from .stages import Cost, Stage
-from .training.workers import current_client
+from .training.workers import current_client, has_gpu_workers
 from .views import simulated
 from .workflow import stages_of
 
@@ -25,11 +25,12 @@ class Capacity:
     workers: int
     threads: int
     memory: float
+    gpu: bool = False  # whether there are GPU workers besides
 
     @classmethod
     def declared(cls, cluster: dict[str, Any]) -> "Capacity":
         """From what a topodask cluster says of itself."""
-        return cls(cluster["workers"], cluster["threads"], cluster["memory"])
+        return cls(cluster["workers"], cluster["threads"], cluster["memory"], cluster["gpu"])
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,17 @@ class Plan:
         return [step for step in self.steps if not step.done]
 
     @property
+    def on_cpus(self) -> list[Step]:
+        return [step for step in self.remaining if not (step.cost.wants_gpu and self.capacity.gpu)]
+
+    @property
     def cpu_seconds(self) -> float:
-        return sum(step.cost.seconds for step in self.remaining)
+        return sum(step.cost.seconds for step in self.on_cpus)
 
     @property
     def seconds(self) -> float:
         """Wall time: the work shared evenly, or the longest stage that one worker must do alone."""
-        alone = max((step.cost.seconds for step in self.remaining if step.cost.one_task), default=0.0)
+        alone = max((step.cost.seconds for step in self.on_cpus if step.cost.one_task), default=0.0)
         return max(self.cpu_seconds / self.capacity.workers, alone) / self.capacity.threads
 
     @property
@@ -68,15 +73,17 @@ class Plan:
 
     def summary(self) -> str:
         cores = self.capacity.workers * self.capacity.threads
+        networks = len(self.remaining) - len(self.on_cpus)
+        on_gpus = f", besides the time of {networks} networks on GPUs" if networks else ""
         return (
             f"{self.study.name}: {len(self.remaining)} of {len(self.steps)} stages to run;"
             f" roughly {duration(self.seconds)} on {cores} cores ({duration(self.cpu_seconds)} of CPU)"
-            f" and {size(self.disk)} of disk"
+            f" and {size(self.disk)} of disk{on_gpus}"
         )
 
     def require_fit(self) -> None:
         """Refuse a study that needs more memory than a worker has, or more disk than is free."""
-        for step in self.remaining:
+        for step in self.on_cpus:
             if step.cost.memory > self.capacity.memory:
                 raise InputError(
                     f"{step.stage.name} needs about {size(step.cost.memory)} of memory, and a worker has"
@@ -143,4 +150,5 @@ def current_capacity() -> Capacity:
         workers=max(1, len(workers)),
         threads=max((worker["nthreads"] for worker in workers), default=1),
         memory=max((worker["memory_limit"] or float("inf") for worker in workers), default=float("inf")),
+        gpu=has_gpu_workers(),
     )

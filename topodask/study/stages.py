@@ -40,6 +40,7 @@ class Cost:
     memory: float = 0.0
     disk: float = 0.0
     one_task: bool = False  # more workers do not shorten it
+    wants_gpu: bool = False
 
 
 @dataclass(frozen=True)

@@ -160,13 +160,14 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     key = stage_key(
         "model", views.identity_seen(study, experiment, experiment.dataset, counts), kind, options
     )
+    is_network = KINDS[kind].validates
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
 
     def work() -> dict[str, Any]:
         from .training.train import train
 
-        checkpoint = folder.path / "checkpoints" / key if KINDS[kind].validates else None
+        checkpoint = folder.path / "checkpoints" / key if is_network else None
         skies = views.seen(study, folder, experiment, experiment.dataset, counts)
         trained = train(skies, kind, checkpoint=checkpoint, **options)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -184,7 +185,13 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
             fields=dataset.fields,
             **options,
         )
-        return Cost(needs.seconds, needs.memory, needs.disk, one_task=kind != "forest")
+        return Cost(
+            needs.seconds,
+            needs.memory,
+            needs.disk,
+            one_task=kind == "xgboost" or is_network,
+            wants_gpu=is_network,
+        )
 
     needs = (_dataset_key(study, experiment.dataset),)
     return Stage(
