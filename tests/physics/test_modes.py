@@ -3,6 +3,7 @@ import pytest
 from scipy.special import sph_harm_y
 
 import topodask as td
+from topodask.physics import modes
 from topodask.physics.cutoffs import BareCutoff, SmoothCutoff
 from topodask.physics.groups import lattice_points
 from topodask.physics.harmonics import from_real, healpy_lm
@@ -70,7 +71,8 @@ def test_a_bare_cutoff_stops_each_multipole_at_its_own_wavenumber():
         assert_close(fast_sum(mode_sum, slabs, 1, range(2)), direct_sum(mode_sum, 1, range(2)))
 
 
-def test_high_multipoles_over_several_tiles():
+def test_high_multipoles_over_several_tiles(monkeypatch):
+    monkeypatch.setattr(modes, "TILE_BYTES", 1)
     group = td.manifold("E1", L=0.05, beta=80, gamma=30).group(COSMOLOGY)
-    mode_sum = ModeSum(group, COSMOLOGY, 100, "T", SmoothCutoff(0.02, 0.031))
+    mode_sum = ModeSum(group, COSMOLOGY, 100, "T", SmoothCutoff(0.02, 0.024))
     assert_close(fast_sum(mode_sum, 1, 5, range(1)), direct_sum(mode_sum, 5, range(1)))

@@ -128,6 +128,7 @@ def test_estimates_grow_with_the_work_but_memory_does_not():
         ({"a": TORUS}, {"cosmology": {"H0": 70}}, "cosmology must be"),
         ({"a": TORUS}, {"power_fraction": 99}, "power_fraction must be"),
         ({"a": TORUS}, {"power_fraction": 0.99, "method": "cholesky"}, "power_fraction needs"),
+        ({"a": td.manifold("E1", L=0.01)}, PAPER, "without modes"),
         ({"a": SLAB}, {"method": "modes"}, "not compact"),
         ({"a": SLAB}, {"lmax": 200}, "not compact"),
         ({"a": td.manifold("E1", L=50)}, {"lmax": 300, **PAPER}, "wavevectors"),

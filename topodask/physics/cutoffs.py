@@ -69,7 +69,8 @@ def converged_cutoff(group: Group, transfer: Transfer) -> SmoothCutoff:
     """
     distance, cosmology = group.nearest_clone(), transfer.cosmology
     # Wavevectors leave gaps of 2π/(k · distance) between their directions, which ℓmax must not resolve.
-    for_directions = 6 * (transfer.lmax + 4) / distance
+    # With polarization the covariance has far smaller eigenvalues, and the gaps must be finer.
+    for_directions = (6 if transfer.fields == "T" else 8.5) * (transfer.lmax + 4) / distance
     if cosmology.primordial is None:
         # Short waves correlate the clones that see the same spot of last scattering. Clones beyond the
         # horizon feel only the fading itself, which must be slow enough not to reach them.

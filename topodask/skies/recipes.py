@@ -29,6 +29,7 @@ _SECONDS_PER_NORMAL = 3e-9
 _SECONDS_PER_HARMONIC = 2e-9
 _SECONDS_PER_ORBIT = 2e-6
 _SECONDS_PER_ENTRY = 2.5e-7  # of a covariance
+_SECONDS_PER_COSET = 0.03
 _SLAB_SECONDS = 2.0
 
 
@@ -80,7 +81,9 @@ class Recipe:
                 seconds += mode_sum_seconds(self.mode_sums[manifold], batch) * share / batch
                 peak = max(peak, 10 * block_bytes + 3 * max(TILE_BYTES, 512 * size))
             elif not manifold.is_cover:
-                for rows in block_indices(manifold.group(self.cosmology), self.lmax, len(self.fields)):
+                group = manifold.group(self.cosmology)
+                seconds += _SECONDS_PER_COSET * min(len(group.rotations), 6)
+                for rows in block_indices(group, self.lmax, len(self.fields)):
                     factoring = _SECONDS_PER_ENTRY + 2 * len(rows) * _SECONDS_PER_FLOP
                     seconds += len(rows) ** 2 * (factoring + 2 * share * _SECONDS_PER_FLOP)
                 peak = max(peak, factor_bytes(manifold, self.cosmology, self.lmax, self.fields))
@@ -190,6 +193,11 @@ def _mode_sum(
         converged_cutoff(group, transfer) if power_fraction is None else bare_cutoff(transfer, power_fraction)
     )
     require_few_modes(cutoff.kmax)
+    if power_fraction and cutoff.kmax < min(math.hypot(*row) for row in group.reciprocal):
+        raise InputError(
+            f"power_fraction={power_fraction:g} leaves {manifold} without modes at lmax={lmax};"
+            " raise it, or leave it out"
+        )
     return ModeSum(group, cosmology, lmax, fields, cutoff)
 
 
