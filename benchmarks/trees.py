@@ -48,7 +48,7 @@ def beside_the_library(kind, n, lmax, **settings):
 def scaling():
     skies, seconds = noise(4000, 30), {}
     for workers in (1, 2):
-        with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None):
+        with Client(n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
             td.train(skies, "forest", n_estimators=30)  # the workers import their libraries
             start = time.perf_counter()
             td.train(skies, "forest", n_estimators=400)

@@ -41,7 +41,7 @@ class Scores:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "Scores":
-        typed = plain | {name: tuple(plain[name]) for name in ("classes", "interval")}
+        typed: dict[str, Any] = plain | {name: tuple(plain[name]) for name in ("classes", "interval")}
         typed["confusion"] = np.array(plain["confusion"])
         return cls(**typed)
 

@@ -1,12 +1,13 @@
 import os
 import pickle
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, Worker
+from distributed import Client, Future, LocalCluster, Worker
 
 import topodask as td
 from topodask.learn.networks import checkpoint
@@ -27,6 +28,11 @@ def skies(toy_skies):
 @pytest.fixture(scope="module")
 def model(skies, tmp_path_factory):
     return td.train(skies, "cnn1d", checkpoint=tmp_path_factory.mktemp("checkpoint"), **TINY)
+
+
+def worker_in_this_process():
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    return Client(n_workers=1, threads_per_worker=1, processes=False, **loopback)
 
 
 def assert_same_weights(model, other):
@@ -103,27 +109,23 @@ def test_a_checkpoint_of_other_skies_or_a_damaged_one_is_not_resumed(tmp_path):
 
 
 def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkeypatch, caplog, tmp_path):
-    def no_training(kind, design, spectra, spool, parts, folder):
+    def no_training(kind, design, spectra, spool, parts, folder, after_epoch):
         np.testing.assert_array_equal(spool.read(np.arange(600))[:, 0], expected)
         return fit.Trained({}, {}, [], np.full((len(parts.scored), 3), 1 / 3))
 
     expected = skies.alm.values
     monkeypatch.setattr(fit, "fit", no_training)
-    with Client(
-        n_workers=1,
-        threads_per_worker=1,
-        processes=False,
-        dashboard_address=None,
-        host="127.0.0.1",
-        protocol="tcp",
-    ) as client:
+    with worker_in_this_process() as client:
         td.train(skies, "cnn1d", **TINY)  # one worker both makes the skies and trains
         assert "trains on a CPU worker" in caplog.text
         caplog.clear()
 
         async def start():
             return await Worker(
-                client.scheduler.address, resources={"GPU": 1}, dashboard_address="127.0.0.1:0"
+                client.scheduler.address,
+                resources={"GPU": 1},
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
             )
 
         gpu = client.sync(start)
@@ -135,6 +137,27 @@ def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkey
         client.sync(gpu.close)
     assert len(started) == 3
     assert "CPU worker" not in caplog.text
+
+
+def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
+    started, stopped = threading.Event(), threading.Event()
+
+    def endless(*arguments):
+        started.set()
+        try:
+            for _ in range(3000):
+                arguments[-1](checkpoint.Progress({name: [0.5] for name in checkpoint.HISTORY}))
+                time.sleep(0.01)
+        except td.TopodaskError:
+            stopped.set()
+            raise
+
+    monkeypatch.setattr(fit, "fit", endless)
+    with worker_in_this_process() as client, ThreadPoolExecutor(1) as pool:
+        pool.submit(td.train, skies, "cnn1d", **TINY)
+        assert started.wait(120)
+        client.cancel([Future(key, client) for key in list(client.futures) if "train-cnn1d" in key])
+        assert stopped.wait(60)
 
 
 def test_unusable_settings_are_refused(skies, tmp_path):
@@ -149,9 +172,9 @@ def test_unusable_settings_are_refused(skies, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_the_training_resumes(skies, tmp_path):
-    settings = TINY | {"epochs": 30, "fresh_rotations": True, "checkpoint": tmp_path}
+    settings = TINY | {"epochs": 15, "fresh_rotations": True, "checkpoint": tmp_path}
     with (
-        LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster,
+        LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster) as client,
     ):
         (pid,) = client.run(os.getpid).values()

@@ -7,6 +7,7 @@ import xarray as xr
 from sklearn.ensemble import RandomForestClassifier
 
 import topodask as td
+from topodask.learn import trees
 from topodask.learn.features import feature_map
 from topodask.skies import schema
 from topodask.study.training.kinds import estimate_cost
@@ -68,6 +69,16 @@ def test_chunks_and_scheduler_change_nothing(models, skies, kind):
     in_memory = td.train(skies.compute(), kind, **SMALL[kind])
     for other in (rechunked, in_memory):
         np.testing.assert_array_equal(other.predict_proba(skies), models[kind].predict_proba(skies))
+
+
+def test_a_workers_threads_change_nothing(models, skies, monkeypatch):
+    monkeypatch.setattr("topodask.study.training.trees.threads_a_task", lambda: 3)
+    monkeypatch.setattr(
+        trees, "new_booster", lambda design, new=trees.new_booster: new(design).set_params(n_jobs=2)
+    )
+    for kind, settings in SMALL.items():
+        threaded = td.train(skies, kind, **settings)
+        np.testing.assert_array_equal(threaded.predict_proba(skies), models[kind].predict_proba(skies))
 
 
 @both_kinds

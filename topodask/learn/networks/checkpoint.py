@@ -66,7 +66,7 @@ class Checkpoint:
     def save_if_due(self, progress: Progress) -> None:
         if (start := time.monotonic()) < self._due:
             return
-        arrays = {"power": self.power, **progress.history}
+        arrays: dict[str, Any] = {"power": self.power, **progress.history}
         arrays |= {f"variable {number}": variable.numpy() for number, variable in enumerate(self.variables)}
         arrays |= {f"best {name}": array for name, array in progress.best.items()}
         try:

@@ -1,7 +1,7 @@
 """Training one network from a spool. An epoch follows from the seed and its number, so a resume is exact."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from ...errors import InputError, TopodaskError
 from ...physics.rotation import rotate_alm, uniform_angles
 from ..classifier import Arrays, Design
 from . import architectures
-from .checkpoint import HISTORY, Checkpoint
+from .checkpoint import HISTORY, Checkpoint, Progress
 from .network import Network, as_pairs, predict, set_weights, weight_arrays
 from .saliency import input_gradients, saliency
 from .spool import Spool
@@ -108,7 +108,13 @@ def _device() -> str:
 
 
 def fit(
-    kind: type[Network], design: Design, spectra: NDArray[Any], spool: Spool, parts: Parts, folder: Path
+    kind: type[Network],
+    design: Design,
+    spectra: NDArray[Any],
+    spool: Spool,
+    parts: Parts,
+    folder: Path,
+    after_epoch: Callable[[Progress], None],
 ) -> Trained:
     """Train, going on from the checkpoint in `folder` if there is one, and keep the best epoch."""
     model = kind.untrained(design, spectra)
@@ -132,6 +138,7 @@ def fit(
         if progress.best_epoch == progress.epochs:
             progress.best = weight_arrays(model)
         checkpoint.save_if_due(progress)
+        after_epoch(progress)
     notes.append(f"kept epoch {progress.best_epoch} of {progress.epochs}")
     set_weights(model, progress.best)
     probabilities = np.exp(_log_probabilities(logits, design, spool, parts.scored))

@@ -13,14 +13,16 @@ import dask.array as da
 import distributed
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, TopodaskError
 from ...files import cache_folder
 from ...learn.classifier import Design
+from ...learn.networks.checkpoint import Progress
 from ...learn.networks.network import require_keras
 from ...learn.networks.spool import Spool
 from ...physics.cosmology import Cosmology
 from ...physics.transfer import transfer_functions
 from ...skies import schema
+from ...skies.keys import factorize
 from .job import Fit, Job
 from .kinds import KINDS, load
 from .rows import coefficients
@@ -34,7 +36,8 @@ _WINDOW_BYTES = 2**27
 class _Training:
     """The task. It hides the skies' graph from Dask, which would otherwise compute them all at once."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, on_worker: bool) -> None:
+        self.on_worker = on_worker
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint
         self.alm = coefficients(job.skies, job.design.lmax)
         self.cosmology = _whitening_cosmology(job)
@@ -42,29 +45,28 @@ class _Training:
         self.parts = job.truth, *map(np.flatnonzero, masks)
         self.name = _checkpoint_name(job)
 
-    def __call__(self, on_worker: bool) -> Fit:
+    def __call__(self) -> Fit:
         require_keras()
         from ...learn.networks.fit import Parts, fit
 
-        with Spool(
-            self.design.sky_shape, distributed.get_worker().local_directory if on_worker else None
-        ) as spool:
+        scratch = distributed.get_worker().local_directory if self.on_worker else None
+        with Spool(self.design.sky_shape, scratch) as spool:
             # While it waits for its skies the task gives up its place, or a lone worker could not make them.
-            with distributed.worker_client() if on_worker else contextlib.nullcontext():
+            with distributed.worker_client() if self.on_worker else contextlib.nullcontext():
                 for window in _windows(self.alm):
                     spool.append(window.compute())
             folder = (self.folder or cache_folder() / "checkpoints") / self.name
-            network = load(KINDS[self.kind].classifier)
-            return Fit(
-                *fit(
-                    network,
-                    self.design,
-                    _spectra(self.cosmology, self.design),
-                    spool,
-                    Parts(*self.parts),
-                    folder,
-                )
-            )
+            kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
+            return Fit(*fit(kind, self.design, spectra, spool, Parts(*self.parts), folder, self._after_epoch))
+
+    def _after_epoch(self, progress: Progress) -> None:
+        accuracy = progress.history["validation_accuracy"][-1]
+        logger.info("%s: epoch %d, validation accuracy %.1f%%", self.kind, progress.epochs, 100 * accuracy)
+        if self.on_worker:
+            # Dask cannot stop a running task, and an abandoned training would hold its GPU for hours.
+            worker = distributed.get_worker()
+            if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+                raise TopodaskError(f"training {self.kind} was cancelled")
 
 
 def _windows(alm: da.Array) -> list[da.Array]:
@@ -84,7 +86,8 @@ def _spectra(cosmology: Cosmology, design: Design) -> Any:
 
 def _checkpoint_name(job: Job) -> Path:
     """A name that follows from all that decides the result, so that only the same training resumes."""
-    key = hashlib.sha256(json.dumps(dataclasses.asdict(job.design), sort_keys=True).encode())
+    recipes = [schema.recipe_of(record) for record in factorize(job.skies["provenance"].values)[0]]
+    key = hashlib.sha256(json.dumps([dataclasses.asdict(job.design), recipes], sort_keys=True).encode())
     for array in (
         job.skies["parent"].values,
         schema.angles_of(job.skies),
@@ -111,11 +114,11 @@ def network(job: Job) -> Fit:
         memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
         require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")
     if client is None:
-        fit = task(f"train-{job.kind}", _Training(job), False).compute(scheduler="synchronous")
+        fit = task(f"train-{job.kind}", _Training(job, on_worker=False)).compute(scheduler="synchronous")
     else:
         if not on_gpu:
             logger.warning("%s trains on a CPU worker, as this cluster has no GPU workers", job.kind)
         with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
-            training = task(f"train-{job.kind}", _Training(job), True)
+            training = task(f"train-{job.kind}", _Training(job, on_worker=True))
         fit = compute_with_model(training)
     return fit._replace(notes=[*fit.notes, *notes])

@@ -82,7 +82,10 @@ def compute_with_model(collection: Any) -> Any:
         return collection.compute()
     with sending_models():
         future = client.compute(collection)
-    return future.result()
+    try:
+        return future.result()
+    finally:
+        future.release()  # after an interruption the traceback would keep it, and so its work, alive
 
 
 @contextlib.contextmanager
