@@ -5,8 +5,10 @@
 The last line printed is the CPU time. SIGPROF ends the process once the case has taken LIMIT CPU seconds.
 """
 
+import functools
 import importlib
 import multiprocessing.dummy
+import os
 import signal
 import sys
 import time
@@ -42,6 +44,14 @@ def keep_camb_results(path):
     camb.get_results = camb.get_transfer_functions = results
 
 
+def keep_compiled_code(folder):
+    """Compile the peer's loops once for all cases."""
+    os.environ["NUMBA_CACHE_DIR"] = str(folder)
+    import numba
+
+    numba.njit = functools.partial(numba.njit, cache=True)
+
+
 def keep_to_this_process():
     """Make the peer's workers one thread, so that its compiled code is reused and one clock counts all."""
 
@@ -73,6 +83,7 @@ def covariance(name, size, lmax, folder):
 def main(folder, name, size, lmax, limit):
     folder = Path(folder)
     keep_camb_results(folder / "camb.npz")
+    keep_compiled_code(folder / "numba")
     keep_to_this_process()
     covariance(name, 0.15, 3, folder)
     signal.setitimer(signal.ITIMER_PROF, float(limit))

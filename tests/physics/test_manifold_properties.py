@@ -194,9 +194,9 @@ LIMITS = [  # the compact manifold, the sides that grow, its limit, and the para
 def test_growing_sides_lead_to_the_chimney_or_slab(compact, side, limit, shared, own):
     shared = shared | {"observer": (0.1, 0.15, -0.05)}
     expected = whitened(td.manifold(limit, **shared, **own))
-    near, far = (whitened(td.manifold(compact, **shared, **{side: size})) for size in (20, 40))
-    # The far clones' sum falls as side⁻² for a chimney and side⁻³ for a slab, so it can be taken out.
-    ratio = 8 if limit == "E16" else 4
+    near, far = (whitened(td.manifold(compact, **shared, **{side: size})) for size in (12, 24))
+    # The far clones' sum falls as side⁻² for a chimney and side⁻³ for a slab, times the spectrum's tilt.
+    ratio = 2 ** ((3 if limit == "E16" else 2) + COSMOLOGY.ns - 1)
     assert distance(far, expected) < distance(near, expected) / 3
     assert distance((ratio * far - near) / (ratio - 1), expected) < TOLERANCE
 
