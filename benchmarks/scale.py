@@ -1,7 +1,7 @@
 """How work spreads over workers. The times are wall-clock, so run it on an idle machine.
 
 python benchmarks/scale.py speedup         two one-core workers against one
-python benchmarks/scale.py slurm PROFILE   a build through SLURM (two one-core workers) against a local one
+python benchmarks/scale.py slurm PROFILE   a build through SLURM (`cores: 2`, `minimum_jobs: 1`) against a local one
 python benchmarks/scale.py graph           the graph of 4 million rotated skies
 python benchmarks/scale.py projection      10, 100 and 1,000 workers, from the measured cost of a task
 """
@@ -40,19 +40,20 @@ def local(workers):
     return profile
 
 
-def wall_seconds(work, repeats=2):
-    """The least time of `work(seed)`, after a first call that loads and compiles on every worker."""
+def wall_seconds(work, size):
+    """The least time of two calls of `work(seed, size)`, after a small one that loads and compiles."""
+    work(0, size // 8)
     times = []
-    for seed in range(repeats + 1):
+    for seed in (1, 2):
         start = time.perf_counter()
-        work(seed)
+        work(seed, size)
         times.append(time.perf_counter() - start)
-    return min(times[1:])
+    return min(times)
 
 
-def mode_sum(seed):
-    torus = {"torus": TORI["L=0.5"]}
-    td.save(td.simulate(torus, n=8192, lmax=20, seed=seed, power_fraction=0.99), new_path())
+def mode_sum(seed, n):
+    tori = dict.fromkeys("abcd", TORI["L=0.5"])  # several tasks, however small n is
+    td.save(td.simulate(tori, n=n // 4, lmax=20, seed=seed, power_fraction=0.99), new_path())
 
 
 def stored_skies():
@@ -60,28 +61,28 @@ def stored_skies():
 
 
 def speedup():
+    def forest(seed, trees):
+        td.train(skies, "forest", seed=seed, n_estimators=trees)
+
     skies, times = stored_skies(), {}
-    works = {
-        "mode sum": mode_sum,
-        "forest": lambda seed: td.train(skies, "forest", seed=seed, n_estimators=200),
-    }
     for workers in (1, 2):
         with td.connect(local(workers)):
-            times[workers] = {name: wall_seconds(work) for name, work in works.items()}
-    for name in works:
-        show(f"{name}, two workers", times[2][name], times[1][name], "one worker")
-        print(f"  exactly {times[1][name] / times[2][name]:.2f}×")
+            times[workers] = {"mode sum": wall_seconds(mode_sum, 4096), "forest": wall_seconds(forest, 100)}
+    for name, one in times[1].items():
+        show(f"{name}, two workers", times[2][name], one, "one worker")
+        print(f"  exactly {one / times[2][name]:.2f}×")
 
 
 def slurm(profile):
-    def build(seed):
-        mode_sum(seed)
-        td.save(td.simulate(LARGE, n=50_000, lmax=30, seed=seed), new_path())
+    def build(seed, n):
+        mode_sum(seed, n)
+        td.save(td.simulate(LARGE, n=10 * n, lmax=30, seed=seed), new_path())
 
     times = []
     for cluster in (local(2), profile):
-        with td.connect(cluster):
-            times.append(wall_seconds(build))
+        with td.connect(cluster) as client:
+            client.wait_for_workers(2)
+            times.append(wall_seconds(build, 4096))
     show("a build by both generators, through SLURM", times[1], times[0], "local")
     print(f"  {times[1] / times[0] - 1:+.1%} in time")
 

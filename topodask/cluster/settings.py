@@ -42,6 +42,12 @@ def dask_settings(profile: Profile) -> dict[str, Any]:
         "distributed.worker.memory.pause": False,
         # Training and compiling hold the interpreter for seconds, which is no fault.
         "distributed.admin.tick.limit": "1h",
+        # Dask's threshold returns every temporary array to the kernel, at a high cost in page faults.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+        "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+        # The sampling profiler and a fast clock each take a few percent of every core.
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "500ms",
         **profile.dask,
     }
 
