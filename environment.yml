@@ -30,7 +30,6 @@ dependencies:
   - scikit-learn
   - scipy
   - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
-  - threadpoolctl
   - xarray
   - pip
   - pip:

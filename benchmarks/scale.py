@@ -1,7 +1,7 @@
 """How work spreads over workers. The times are wall-clock, so run it on an idle machine.
 
 python benchmarks/scale.py speedup         two one-core workers against one
-python benchmarks/scale.py slurm PROFILE   a build through SLURM (`cores: 2`, `minimum_jobs: 1`) against a local one
+python benchmarks/scale.py slurm PROFILE   SLURM (`cores: 2`, `minimum_jobs: 1`) against a local build
 python benchmarks/scale.py graph           the graph of 4 million rotated skies
 python benchmarks/scale.py projection      10, 100 and 1,000 workers, from the measured cost of a task
 """

@@ -5,6 +5,7 @@ skies must equal an undisturbed run's, and no finished shard may be computed aga
 """
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -190,7 +191,7 @@ def small_disk(site):
 def test_a_full_disk(small_disk, build):
     def fill(stop):
         subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler", "bs=4k"], capture_output=True)
-        stop["note"].unlink()
+        build.disturb(None, lambda: run.driver.poll() is not None, after=math.inf)
         assert "No space left on device" in run.failed()
         with pytest.raises(td.TopodaskError, match="unfinished"):
             td.open_dataset(build.out / SKIES)

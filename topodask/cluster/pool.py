@@ -135,7 +135,7 @@ class Pool:
 
     async def _watch(self, job: _Job) -> None:
         patience = _RESTART if job.connected else self.options.death_timeout
-        if job.running and monotonic() - job.heard > patience:
+        if job.running and not job.workers and monotonic() - job.heard > patience:
             await self._lose(job, f"ran for {patience:g} s and no worker connected")
         elif job.is_within(1 / 3):
             self._count_interruptions(job, self._long_tasks(job))
