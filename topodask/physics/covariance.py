@@ -111,7 +111,7 @@ def _coset_symmetry(group: Group, coset: int) -> AxialSymmetry:
 def _is_ill_conditioned(whitened: BlockMatrix) -> bool:
     from scipy.linalg.lapack import dpotrf
 
-    return any(dpotrf(block - 3e-5 * np.eye(len(block)))[1] for block in whitened.blocks)
+    return any(dpotrf(block - 1e-6 * np.eye(len(block)))[1] for block in whitened.blocks)
 
 
 def _ewald_terms(group: Group, transfer: Transfer, split: float, horizon: float) -> Iterator[Term]:
