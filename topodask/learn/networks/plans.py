@@ -78,7 +78,7 @@ def cvnn_padding(design: Design) -> str:
 def _cost(design: Design, rows: int, *, products: float, parameters: float, activations: float) -> Cost:
     """`products` and `activations` are those of one sky's forward pass."""
     batch = design.settings["batch_size"]
-    a_sky = 6 * products / 8e10 + 1.5e-8 * activations + (3e-3 + 5e-9 * parameters) / batch
+    a_sky = 6 * products / 8e10 + 1e-8 * activations + (3e-3 + 5e-9 * parameters) / batch
     # Weights, gradients, two moments, the best weights and a checkpoint's copy; and TensorFlow itself.
     memory = 4 * 8 * parameters + 4 * 3 * activations * batch + 1e9
     return Cost(10 + design.settings["epochs"] * rows * a_sky, memory, 4 * 8 * parameters)
