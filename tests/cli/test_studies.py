@@ -36,6 +36,7 @@ def topodask(*arguments):
 def test_init_writes_a_study_or_a_profile_and_never_overwrites():
     assert topodask("init").exit_code == 0
     assert load_study("quick.yaml") == load_study("quick")
+    assert load_profile("clusters/slurm-gpu.yaml").gpu is not None
     assert topodask("init", "slurm").exit_code == 0
     assert load_profile("slurm.yaml").cpu is not None
     Path("quick.yaml").write_text("mine")

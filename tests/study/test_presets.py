@@ -21,6 +21,7 @@ def shrunk(preset):
             experiment["bayes_limit"] = {"n": 10}
         for model in experiment["models"].values():
             model.pop("lmax", None)
+            model.pop("scanned", None)
             if model["kind"] in NETWORKS:
                 model.update(width=0.03, epochs=1)
             elif "n_estimators" in KINDS[model["kind"]].settings:

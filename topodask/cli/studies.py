@@ -11,18 +11,27 @@ _PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
 
 
 @click.command(epilog=f"{_PRESETS_HELP} Profiles: local, slurm, slurm-gpu.")
-@click.argument("name", default="quick")
+@click.argument("name", required=False)
 @click.option("--out", type=click.Path(path_type=Path), help="The file to write.  [default: NAME.yaml]")
-def init(name: str, out: Path | None) -> None:
-    """Write a copy of a preset study (quick by default) or of a cluster profile, to edit."""
+def init(name: str | None, out: Path | None) -> None:
+    """Write a copy of a preset study or of a cluster profile, to edit.
+
+    With no NAME, write the quick study, and into clusters/ beside it the profiles that are not there yet.
+    """
     from ..cluster.profile import SHIPPED
 
-    source = (PRESETS | SHIPPED)[one_of("preset or profile", name, PRESETS | SHIPPED)]
+    source = (PRESETS | SHIPPED)[one_of("preset or profile", name or "quick", PRESETS | SHIPPED)]
     out = out or Path(source.name)
     if out.exists():
         raise InputError(f"{out} exists already; choose another name with --out")
-    out.write_bytes(source.read_bytes())
-    click.echo(f"Wrote {out}")
+    copies = {out: source} | {
+        out.parent / "clusters" / path.name: path for path in SHIPPED.values() if not name
+    }
+    for target, original in copies.items():
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(original.read_bytes())
+            click.echo(f"Wrote {target}")
 
 
 @click.command(epilog=_PRESETS_HELP)

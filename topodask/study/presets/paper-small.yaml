@@ -32,7 +32,7 @@ experiments:
       forest: &forest {n_estimators: 150}
       xgboost: &xgboost {n_estimators: 100, learning_rate: 0.3, max_bin: 32, colsample_bytree: 0.3}
       cnn1d: &cnn1d {lmax: 14, width: 0.125, epochs: 6, learning_rate: 0.002, schedule: cosine}
-      resnet: &resnet {lmax: 8, width: 0.125, epochs: 8, learning_rate: 0.002, schedule: cosine}
+      resnet: &resnet {lmax: 8, width: 0.125, epochs: 10, learning_rate: 0.003, schedule: cosine, dropout: 0.1}
       cvnn: &cvnn {lmax: 8, width: 0.125, epochs: 8, optimizer: adam, learning_rate: 0.002, schedule: cosine}
   rotated:
     dataset: universes

@@ -1,0 +1,33 @@
+"""Every later version must open, and resume, a study's folder of format 1."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import topodask as td
+from topodask.study.plan import plan_study
+from topodask.study.status import study_status
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study-format-1", tmp_path / "study")
+
+
+def test_its_skies_and_its_model_give_its_numbers(folder):
+    assert study_status(folder).state == "finished"
+    (experiment,) = json.loads((folder / "results.json").read_bytes())["experiments"]
+    model = td.load_model(folder / experiment["models"][0]["path"])
+    scores = td.evaluate(model, model.held_out(td.open_dataset(folder / experiment["rotated_path"])))
+    assert scores.confusion.tolist() == experiment["models"][0]["scores"]["confusion"]
+
+
+def test_it_resumes_with_nothing_to_compute(folder):
+    before = json.loads((folder / "results.json").read_bytes())
+    assert plan_study(folder / "resolved.yaml", folder).remaining == []
+    after = td.run(folder / "resolved.yaml", folder, quiet=True)
+    assert after["stages"] == before["stages"]
+    assert after["experiments"][0]["models"][0]["scores"] == before["experiments"][0]["models"][0]["scores"]
+    assert (folder / "report.html").exists()
