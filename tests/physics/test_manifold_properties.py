@@ -14,7 +14,7 @@ from scipy.stats import ortho_group
 
 import topodask as td
 from topodask.physics.covariance import real_covariance, unit_variance, whiten
-from topodask.physics.harmonics import real_harmonics, real_lm
+from topodask.physics.harmonics import real_harmonics, real_lm, real_size
 from topodask.physics.transfer import transfer_functions
 
 COSMOLOGY, LMAX = td.Cosmology(), 4
@@ -197,8 +197,10 @@ def test_growing_sides_lead_to_the_chimney_or_slab(compact, side, limit, shared,
     near, far = (whitened(td.manifold(compact, **shared, **{side: size})) for size in (12, 24))
     # The far clones' sum falls as side⁻² for a chimney and side⁻³ for a slab, times the spectrum's tilt.
     ratio = 2 ** ((3 if limit == "E16" else 2) + COSMOLOGY.ns - 1)
-    assert distance(far, expected) < distance(near, expected) / 3
-    assert distance((ratio * far - near) / (ratio - 1), expected) < TOLERANCE
+    assert distance(far, expected) < distance(near, expected) / (0.9 * ratio)
+    # Only the temperature can be extrapolated: at these k, CAMB's E quadrupole is no clean power of k.
+    residual = (ratio * far - near) / (ratio - 1) - expected
+    assert abs(residual[: real_size(LMAX), : real_size(LMAX)]).max() < TOLERANCE
 
 
 def test_growing_sides_lead_to_the_slab_with_a_flip():
