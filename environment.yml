@@ -19,7 +19,6 @@ dependencies:
   - jinja2
   - lazy-loader
   - matplotlib-base
-  - netcdf4
   - numba
   - numpy
   - pandas
@@ -34,4 +33,5 @@ dependencies:
   - pip
   - pip:
       - keras>=3.16
+      - netcdf4  # conda-forge's build prints false HDF5 errors from every thread but the first
       - .  # topodask, with XGBoost's CPU build
