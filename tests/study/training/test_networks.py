@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, Future, LocalCluster, Worker
+from distributed import Client, Future, LocalCluster, Worker, get_worker
 
 import topodask as td
 from topodask.learn.networks import checkpoint
@@ -111,9 +111,11 @@ def test_a_checkpoint_of_other_skies_or_a_damaged_one_is_not_resumed(tmp_path):
 def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkeypatch, caplog, tmp_path):
     def no_training(kind, design, spectra, spool, parts, folder, after_epoch):
         np.testing.assert_array_equal(spool.read(np.arange(600))[:, 0], expected)
+        worker = get_worker()
+        asked.append(worker.state.tasks[worker.get_current_task()].resource_restrictions)
         return fit.Trained({}, {}, [], np.full((len(parts.scored), 3), 1 / 3))
 
-    expected = skies.alm.values
+    expected, asked = skies.alm.values, []
     monkeypatch.setattr(fit, "fit", no_training)
     with worker_in_this_process() as client:
         td.train(skies, "cnn1d", **TINY)  # one worker both makes the skies and trains
@@ -129,13 +131,9 @@ def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkey
             )
 
         gpu = client.sync(start)
-        for _ in range(3):
-            td.train(skies.persist(), "cnn1d", **TINY)
-        started = [
-            entry for entry in gpu.state.log if "train-cnn1d" in str(entry[0]) and "executing" in entry[2:3]
-        ]
+        td.train(skies.persist(), "cnn1d", **TINY)
         client.sync(gpu.close)
-    assert len(started) == 3
+    assert asked == [{}, {"GPU": 1}]
     assert "CPU worker" not in caplog.text
 
 

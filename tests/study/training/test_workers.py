@@ -62,6 +62,7 @@ def test_trees_grow_on_every_worker(client, toy_skies, monkeypatch):
     assert len({task["worker"] for task in stream.data if "grow-trees" in str(task["key"])}) == 2
 
 
+@pytest.mark.slow
 def test_a_task_that_keeps_killing_workers_fails_in_one_line(client, toy_skies):
     skies = toy_skies(10)
     fatal = skies.alm.data.rechunk(-1).map_blocks(lambda _: os._exit(1), meta=skies.alm.data._meta)
