@@ -38,14 +38,15 @@ def real_covariance(
 
     def within(horizon: float) -> BlockMatrix:
         if split is not None and group.rank >= 2:
-            splits = [split * cosmology.lss_diameter]
+            cheap = precise = split * cosmology.lss_diameter
         else:
             sizes = PairFunctions(transfer, transfer.lmax, symmetry)
-            splits = ewald.affordable_splits(group, sizes, symmetry.size, horizon)
-        matrix = _assemble(group, transfer, _ewald_terms(group, transfer, splits[0], horizon))
-        # The split's small errors would swamp the smallest eigenvalues. The plain sum has none.
-        if 0 in splits[1:] and _is_ill_conditioned(whiten(matrix, transfer)):
-            return _assemble(group, transfer, _ewald_terms(group, transfer, 0, horizon))
+            cheap, precise = ewald.choose_splits(group, sizes, symmetry.size, horizon)
+        matrix = _assemble(group, transfer, _ewald_terms(group, transfer, cheap, horizon))
+        # The split's small errors would swamp the smallest eigenvalues. They vanish with its range.
+        if precise < cheap and _is_ill_conditioned(whiten(matrix, transfer)):
+            del matrix
+            return _assemble(group, transfer, _ewald_terms(group, transfer, precise, horizon))
         return matrix
 
     matrix = within(cosmology.horizon_diameter)
@@ -111,7 +112,7 @@ def _coset_symmetry(group: Group, coset: int) -> AxialSymmetry:
 def _is_ill_conditioned(whitened: BlockMatrix) -> bool:
     from scipy.linalg.lapack import dpotrf
 
-    return any(dpotrf(block - 1e-6 * np.eye(len(block)))[1] for block in whitened.blocks)
+    return any(dpotrf(block - 1e-5 * np.eye(len(block)))[1] for block in whitened.blocks)
 
 
 def _ewald_terms(group: Group, transfer: Transfer, split: float, horizon: float) -> Iterator[Term]:

@@ -48,10 +48,12 @@ def _count(basis: Array, radius: float) -> float:
     return float(np.prod(np.maximum(1, 1.65 * radius / np.linalg.norm(basis, axis=1))))
 
 
-def affordable_splits(group: Group, functions: PairFunctions, folding: int, horizon: float) -> list[float]:
-    """The ranges that can be computed, the cheapest first, from the sizes of the problem alone."""
+def choose_splits(
+    group: Group, functions: PairFunctions, folding: int, horizon: float
+) -> tuple[float, float]:
+    """The cheapest range, and the shortest and so most accurate that costs little more; from sizes alone."""
     if group.rank < 2:
-        return [math.inf]
+        return math.inf, math.inf
     transfer, harmonics, products = functions.transfer, len(functions.column_m), 2.0 * functions.offsets[-1]
     nodes = len(quadrature(transfer.kmax, 2 * horizon)[0])
     # In the flops of a matrix product, which are about forty times cheaper than a step of a recurrence.
@@ -66,10 +68,10 @@ def affordable_splits(group: Group, functions: PairFunctions, folding: int, hori
         clones = _count(group.lattice, horizon + split) if split else 0.0
         if max(modes, clones) < _MAX_POINTS:
             costs[split] = (modes * per_mode + clones * per_clone) / folding + 4e3 * (modes + clones)
-    splits = [split for split in costs if costs[split] * len(group.rotations) < _MAX_FLOPS]
-    if not splits:
+    if (least := min(costs.values(), default=math.inf)) * len(group.rotations) > _MAX_FLOPS:
         raise InputError("this manifold is too narrow and too long for an exact covariance at this lmax")
-    return sorted(splits, key=costs.__getitem__)
+    budget = max(least, min(max(20 * least, 1e12), _MAX_FLOPS / 10) / len(group.rotations))
+    return min(costs, key=costs.__getitem__), min(split for split in costs if costs[split] <= budget)
 
 
 def add_long_waves(
