@@ -72,12 +72,12 @@ def as_maps(member, count, mask):
 
 
 def calibration(sky, mask, folder):
-    sizes, tori = [0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.97, 1.01, 1.05, 1.1], [0.7, 0.9, 1.01]
+    sizes, tori = [0.7, 0.8, 0.9, 1.01], [0.7, 0.9, 1.01]
     skies = [
         as_maps(td.manifold("E18"), 500, mask),
         *(as_maps(td.manifold("E1", L=L), 200, mask) for L in tori),
     ]
-    found = td.search(xr.concat(skies, "sample"), "E1", sizes, simulations=2000)
+    found = td.search(xr.concat(skies, "sample"), "E1", sizes)
     cover = found.p_value.values[:500]
     print(
         f"500 covering-space maps, {len(sizes)} sizes: KS p = {stats.kstest(cover, 'uniform').pvalue:.2f};",

@@ -198,6 +198,3 @@ def _turn(blocks: NDArray[Any], ell: int, source: NDArray[Any], target: NDArray[
                 np.dot(block, source[part, parity, :width], target[part, image, :height])
             used += height * width
     return used
-
-
-_wigner_d_right_angle = wigner_d_right_angle

@@ -24,7 +24,7 @@ from ..physics.orientations import MAX_ORIENTATION_LMAX, Template, average_over_
 from ..physics.telescope import Response, Telescope
 from ..physics.transfer import transfer_functions
 from ..skies import schema
-from ..skies.inference import Family, _by_size
+from ..skies.inference import Family, by_size
 from ..skies.instrument import observe, response_task
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
@@ -74,7 +74,7 @@ def plan_search(
     cosmology: Cosmology | None,
 ) -> Callable[[], xr.Dataset]:
     """Check the inputs of `search` and build its graph. Calling the result does the work."""
-    skies, manifolds = schema.validate(skies), _by_size(family, sizes)
+    skies, manifolds = schema.validate(skies), by_size(family, sizes)
     whole_number("the number of sizes", len(manifolds), 1, MAX_SIZES)
     lmax = whole_number("lmax of a search", schema.lmax_of(skies), harmonics.LMIN, MAX_ORIENTATION_LMAX)
     for member in manifolds.values():

@@ -14,7 +14,7 @@ from ..physics.cosmology import Cosmology
 from ..physics.manifolds import Manifold
 from ..physics.rotation import euler_to_matrix
 from ..skies import schema
-from ..skies.inference import Family, _by_size
+from ..skies.inference import Family, by_size
 from .folder import write_json
 from .report.page import drawing, write_page
 from .report.search_figures import search_pictures
@@ -38,7 +38,7 @@ def write_search(
     """Write the results of one sky's search to `folder`. Returns its conclusions in words."""
     found = result.isel(sample=0)
     best = int(found[found.attrs["statistic"]].values.argmax())
-    member = list(_by_size(family, found["L"].values).values())[best]
+    member = list(by_size(family, found["L"].values).values())[best]
     clones = _nearest_clones(member, cosmology, found.isel(L=best))
     by_size = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
     (record,) = itertools.chain(*schema.provenance(sky).values())
