@@ -40,7 +40,7 @@ def write_search(
     best = int(found[found.attrs["statistic"]].values.argmax())
     member = list(by_size(family, found["L"].values).values())[best]
     clones = _nearest_clones(member, cosmology, found.isel(L=best))
-    by_size = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
+    columns = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
     (record,) = itertools.chain(*schema.provenance(sky).values())
     results = {
         "format_version": schema.FORMAT_VERSION,
@@ -51,7 +51,7 @@ def write_search(
             "manifold": member.to_dict(),
             "clones": list(map(_place, clones)),
         },
-        "sizes": by_size.to_dataframe().reset_index().to_dict("records"),
+        "sizes": columns.to_dataframe().reset_index().to_dict("records"),
         "sky": record,
         "instrument": schema.describe_instrument(record.get("instrument")),
         "cosmology": cosmology.to_dict(),
