@@ -23,6 +23,7 @@ from topodask.study.training.kinds import KINDS, check_options, load
 from topodask.study.training.rows import coefficients
 
 EPOCHS = 5
+CVNN_PRODUCTS = 5.5e9  # real multiplications in one sky's forward pass; training takes three times as many
 
 
 def wall_seconds(work):
@@ -73,23 +74,28 @@ def beside_the_package(python, batch, steps=1):
     printed = subprocess.run(
         [python, script, "time", str(batch), str(steps)], check=True, stdout=subprocess.PIPE
     )
-    design, rows = check_options("cvnn", batch_size=batch).design(4, 19, "T"), np.arange(batch * steps)
-    logits = fit.compile_logits(CVNN.untrained(design, np.ones((1, 20))), design, steps)
+    for precision in ("float32", "mixed_bfloat16"):
+        seconds = cvnn_step(batch, steps, precision)
+        show(
+            f"cvnn, {precision}, a step of {batch} skies", seconds, float(printed.stdout.split()[-1]), "cvnn"
+        )
+    square = np.ones((2048, 2048), np.float32)
+    products = cpu_seconds(lambda: square @ square) / 2048**3 * 3 * CVNN_PRODUCTS * batch
+    show("  its products alone, at the speed of sgemm", products)
+
+
+def cvnn_step(batch, steps, precision):
+    design = check_options("cvnn", batch_size=batch, precision=precision).design(4, 19, "T")
+    rows = np.arange(batch * steps)
+    trainer = fit.compile_logits(CVNN.untrained(design, np.ones((1, 20))), design, steps)
     with Spool(design.sky_shape) as spool:
         spool.append(from_real(np.random.default_rng(0).standard_normal((len(rows), 1, real_size(19)))))
-        parts = fit.Parts(rows % 4, rows, rows, rows)
-        seconds = cpu_seconds(
-            lambda: logits.fit(
-                fit.batches(design, spool, parts, 0), steps_per_epoch=steps, shuffle=False, verbose=0
-            ),
-            repeats=2,
-        )
-    show(
-        f"cvnn at full size, a step of {batch} skies",
-        seconds / steps,
-        float(printed.stdout.split()[-1]),
-        "cvnn",
-    )
+
+        def epoch():
+            batches = fit.batches(design, spool, fit.Parts(rows % 4, rows, rows, rows), 0)
+            trainer.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0)
+
+        return cpu_seconds(epoch, repeats=2) / steps
 
 
 if __name__ == "__main__":

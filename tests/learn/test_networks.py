@@ -110,11 +110,11 @@ def test_the_complex_convolution_is_complex_arithmetic():
 
 def test_gradients_match_finite_differences(new_network, random_alm):
     logits, alm = architectures.without_softmax(new_network("cnn1d", 3, width=0.05)), random_alm(3, 3)
-    step = np.roll(alm, 1, axis=0) * 1e-3
+    step = alm * 0.1  # the biases start at zero, so this direction crosses no kink
     change = np.array(logits(as_pairs(alm + step)) - logits(as_pairs(alm - step))) / 2
     gradients = saliency.input_gradients(logits, alm, np.array([3, 0, 1]), 2)
     expected = change[range(3), [3, 0, 1]] - change.mean(axis=1)
-    np.testing.assert_allclose((gradients * as_pairs(step)).sum(axis=(1, 2, 3)), expected, rtol=0.05)
+    np.testing.assert_allclose((gradients * as_pairs(step)).sum(axis=(1, 2, 3)), expected, rtol=1e-3)
 
 
 def test_keras_can_save_the_estimator(new_network, random_alm, tmp_path):

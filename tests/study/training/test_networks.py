@@ -59,9 +59,9 @@ def test_a_network_travels_as_arrays(model, skies, tmp_path):
 
 
 def test_the_best_epoch_is_kept_and_saliency_finds_the_signal(toy_skies, monkeypatch, tmp_path):
-    def spoil_the_last(logits, design, spool, parts, epoch, run=fit.run_epoch):
+    def spoil_the_last(trainer, logits, design, spool, parts, epoch, run=fit.run_epoch):
         if epoch < 5:
-            return run(logits, design, spool, parts, epoch)
+            return run(trainer, logits, design, spool, parts, epoch)
         for weight in logits.weights:
             weight.assign(np.zeros(weight.shape))
         return [1.0, 0.5, 1.0, 0.5]
@@ -81,11 +81,11 @@ def test_the_best_epoch_is_kept_and_saliency_finds_the_signal(toy_skies, monkeyp
 def test_an_interrupted_training_resumes_exactly_whatever_the_chunks(model, skies, monkeypatch, tmp_path):
     epochs = []
 
-    def stop_once(logits, design, spool, parts, epoch, run=fit.run_epoch):
+    def stop_once(trainer, logits, design, spool, parts, epoch, run=fit.run_epoch):
         epochs.append(epoch)
         if len(epochs) == 3:
             raise RuntimeError("stopped")
-        return run(logits, design, spool, parts, epoch)
+        return run(trainer, logits, design, spool, parts, epoch)
 
     monkeypatch.setattr(fit, "run_epoch", stop_once)
     monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)

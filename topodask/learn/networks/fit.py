@@ -91,10 +91,12 @@ def _log_probabilities(logits: keras.Model, design: Design, spool: Spool, rows: 
     return log_softmax(np.concatenate(found, dtype=np.float64), axis=1)
 
 
-def run_epoch(logits: keras.Model, design: Design, spool: Spool, parts: Parts, epoch: int) -> list[float]:
+def run_epoch(
+    trainer: keras.Model, logits: keras.Model, design: Design, spool: Spool, parts: Parts, epoch: int
+) -> list[float]:
     """Train for one epoch, and return its entries of HISTORY."""
     steps = steps_an_epoch(design, len(parts.training))
-    trained = logits.fit(
+    trained = trainer.fit(
         batches(design, spool, parts, epoch), steps_per_epoch=steps, shuffle=False, verbose=0
     )
     found, truth = _log_probabilities(logits, design, spool, parts.validation), parts.truth[parts.validation]
@@ -120,13 +122,15 @@ def fit(
     model = kind.untrained(design, spectra)
     if path := design.settings.get("weights"):
         _load_base(model, path)
-    logits = compile_logits(model, design, steps_an_epoch(design, len(parts.training)))
+    trainer = compile_logits(model, design, steps_an_epoch(design, len(parts.training)))
+    # On JAX, a model compiled for several steps an execution cannot predict on one batch.
+    logits = architectures.without_softmax(model)
     # A model's variables include the states of its dropout's random numbers.
-    checkpoint = Checkpoint(folder, spool.power, [*model.variables, *logits.optimizer.variables])
+    checkpoint = Checkpoint(folder, spool.power, [*model.variables, *trainer.optimizer.variables])
     progress = checkpoint.restore()
     notes = [_device(), *[f"resumed after epoch {progress.epochs}"] * bool(progress.epochs)]
     for epoch in range(progress.epochs, design.settings["epochs"]):
-        entries = run_epoch(logits, design, spool, parts, epoch)
+        entries = run_epoch(trainer, logits, design, spool, parts, epoch)
         if not all(map(math.isfinite, entries)):
             problem = f"the loss was not finite in epoch {epoch + 1}; lower learning_rate"
             if not progress.epochs:
