@@ -30,6 +30,7 @@ def shrunk(preset):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_runs_at_a_tiny_size(preset, tmp_path):
     study = shrunk(preset)
