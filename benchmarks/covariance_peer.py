@@ -22,13 +22,16 @@ LARGEST_LMAX = 30
 
 
 def keep_camb_results(path):
-    """Answer the peer's two calls of CAMB, which take minutes, from one run with its own settings."""
+    """Answer the peer's two calls of CAMB, which take minutes, from one quick run that is kept."""
     run_camb = camb.get_results
 
     def results(parameters):
         if not path.exists():
             parameters = parameters.copy()
-            parameters.set_for_lmax(LARGEST_LMAX)
+            # It uses neither lensing nor k > 0.2/Mpc, and its wavevectors follow from the spectra alone.
+            parameters.DoLensing, parameters.NonLinear = False, camb.model.NonLinear_none
+            parameters.max_l, parameters.max_eta_k = 100, 2990
+            parameters.Accuracy.IntkAccuracyBoost = parameters.Accuracy.SourcekAccuracyBoost = 1
             found = run_camb(parameters)
             spectra = found.get_cmb_power_spectra(parameters, raw_cl=True, CMB_unit="muK")["unlensed_scalar"]
             data = found.get_cmb_transfer_data()
@@ -49,6 +52,7 @@ def keep_compiled_code(folder):
     os.environ["NUMBA_CACHE_DIR"] = str(folder)
     import numba
 
+    importlib.import_module("spherical")  # first, since some of its functions cannot be cached
     numba.njit = functools.partial(numba.njit, cache=True)
 
 
