@@ -37,7 +37,9 @@ def report(model, skies):
     for count in sorted({len(votes) // 8, len(votes) // 4, len(votes) // 2, len(votes)} - {0, 1}):
         measured = np.mean((votes[:count].mean(axis=0) >= 0.5) == is_torus)
         whole, paper = (projected(votes[:count], is_torus, trees) for trees in (len(votes), PAPER_TREES))
-        print(f"{count:>5} trees: {measured:.1%}; projected to {len(votes)}: {whole:.1%}, to 3,500: {paper:.1%}")
+        print(
+            f"{count:>5} trees: {measured:.1%}; projected to {len(votes)}: {whole:.1%}, to 3,500: {paper:.1%}"
+        )
 
 
 if __name__ == "__main__":
