@@ -12,7 +12,7 @@ Matrix = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class BlockMatrix:
-    """A real symmetric matrix that is `blocks[i]` on the rows and columns `indices[i]`, and zero elsewhere."""
+    """A symmetric matrix that is `blocks[i]` on the rows and columns `indices[i]`, and zero elsewhere."""
 
     size: int
     indices: list[NDArray[np.int64]]
