@@ -3,6 +3,7 @@ import os
 import ssl
 import subprocess
 import sys
+import time
 import urllib.request
 
 import psutil
@@ -84,10 +85,16 @@ def test_a_lasting_cluster(topodask, profile, until):
 
     # The later tasks go first, for their priority alone.
     with td.connect("default") as low, td.connect("default", priority=5) as high:
+
+        def arrived(*futures):
+            known = low.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+            return all(future.key in known for future in futures)
+
         gate = low.submit(lambda: Event("go").wait())
-        clock = lambda *_: __import__("time").monotonic()  # noqa: E731
+        until(lambda: arrived(gate))  # two clients' messages may overtake each other
+        clock = lambda *_: time.monotonic()  # noqa: E731
         first, second = low.map(clock, range(3), [gate] * 3), high.map(clock, range(3, 6), [gate] * 3)
-        until(lambda: len(low.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) == 7)
+        until(lambda: arrived(*first, *second))
         Event("go").set()
         wait(second)
         assert max(high.gather(second)) < min(low.gather(first))
