@@ -47,8 +47,8 @@ class _ScriptSafeNanny(Nanny):
     _starting = 0
     _context = ExitStack()
 
-    def __init__(self, *args: Any, env: dict[str, str], **options: Any) -> None:
-        super().__init__(*args, env=env, worker_class=_UninterruptedWorker, **options)
+    def __init__(self, scheduler: str, *, env: dict[str, str], **options: Any) -> None:
+        super().__init__(scheduler, env=env, worker_class=_UninterruptedWorker, **options)
         self.pre_spawn_env |= env  # `env` alone is set after the worker has loaded NumPy
 
     async def instantiate(self) -> Status:
