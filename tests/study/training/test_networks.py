@@ -189,9 +189,10 @@ def test_a_killed_worker_is_replaced_and_the_training_resumes(skies, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cnn1d", "resnet", "cvnn"])
 def test_every_network_learns_polarization_in_mixed_precision(toy_skies, kind, tmp_path):
-    skies = toy_skies(400, classes=2, lmax=3, fields="TE", contrast=5)
+    skies = toy_skies(1500, classes=2, lmax=3, fields="TE", contrast=5)
     skies = skies.copy(data={"alm": skies.alm.data * np.float32([[10], [0.05]])})
-    settings = {"width": 0.125, "epochs": 6, "learning_rate": 2e-3, "optimizer": "adam", "batch_size": 16}
+    settings = {"width": 0.125, "epochs": 6, "learning_rate": 2e-3, "optimizer": "adam", "schedule": "cosine"}
+    settings |= {"dropout": 0.1} if kind == "resnet" else {}
     model = td.train(skies, kind, precision="mixed_bfloat16", checkpoint=tmp_path, **settings)
     assert model.scores.accuracy > 0.8
     assert td.evaluate(model, model.held_out(skies)).accuracy == model.scores.accuracy
