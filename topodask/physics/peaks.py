@@ -17,31 +17,31 @@ from .wigner import MARGIN, POINTS_PER_WAVE, EulerGrid, Singles
 
 Array = NDArray[np.float64]
 
-_TAPS, _TERMS = 2 * MARGIN, 8
 _RESOLVED = 3.0  # a second difference of f at which the midpoint rule gets a Gaussian to 1%
 _TOLERANCE = 0.16
 
 
 def log_mean_exp(values: Singles, grid: EulerGrid) -> tuple[float, ...]:
     """ln mean exp(f), an estimate of its error, the maximum of f, and its place (ψ, θ, φ)."""
-    log_mean, error, highest, place = _integrate(values, grid.steps[0], _interpolation())
+    matrices = _interpolation(10, 6), _interpolation(2 * MARGIN, 8)
+    log_mean, error, highest, place = _integrate(values, grid.steps[0], *matrices)
     theta, psi, phi = place * grid.steps
     return log_mean, error, highest, psi, theta, phi
 
 
 @functools.cache
-def _interpolation() -> Singles:
-    """The matrix from the 16 samples around a cell to the coefficients of 1, t, …, t⁷ within it, |t| ≤ ½."""
+def _interpolation(taps: int, terms: int) -> Singles:
+    """The matrix from `taps` samples around a cell to the coefficients of 1, t, t², … within it, |t| ≤ ½."""
     edge = 2 * np.pi / POINTS_PER_WAVE
     frequency = edge * np.cos(np.linspace(0, np.pi, 201))
     # The least-squares fit to plane waves, weighted as the spectrum falls: few terms have M near 2ℓmax.
     weight = np.exp(-5 * (frequency / edge) ** 2)[:, None]
-    nodes = np.polynomial.chebyshev.chebpts1(_TERMS) / 2
+    nodes = np.polynomial.chebyshev.chebpts1(terms) / 2
     samples, wanted = (
-        weight * np.exp(1j * np.outer(frequency, t)) for t in (np.arange(_TAPS) - MARGIN + 1, nodes)
+        weight * np.exp(1j * np.outer(frequency, t)) for t in (np.arange(taps) - taps // 2 + 1, nodes)
     )
     return np.polynomial.polynomial.polyfit(
-        nodes, np.linalg.lstsq(samples, wanted)[0].real.T, _TERMS - 1
+        nodes, np.linalg.lstsq(samples, wanted)[0].real.T, terms - 1
     ).astype(np.float32)
 
 
@@ -95,22 +95,19 @@ def _rise(values: Singles, i: int, j: int, k: int) -> tuple[float, float]:
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Array:
     """f less its central value within a cell, as coefficients of the powers of (θ, ψ, φ) in steps."""
-    rows, columns = values.shape[1:]
-    patch, centre, first = (
-        np.empty((_TAPS, _TAPS, _TAPS), np.float32),
-        values[i, j, k],
-        (k + 1 - MARGIN) % columns,
-    )
-    for b in range(_TAPS):
-        row = (j + b + 1 - MARGIN) % rows
-        for a in range(_TAPS):
-            line, target = values[i + a + 1 - MARGIN, row], patch[a, b]
-            if first + _TAPS <= columns:
+    (rows, columns), taps = values.shape[1:], matrix.shape[1]
+    patch, centre, back = np.empty((taps, taps, taps), np.float32), values[i, j, k], taps // 2 - 1
+    first = (k - back) % columns
+    for b in range(taps):
+        row = (j + b - back) % rows
+        for a in range(taps):
+            line, target = values[i + a - back, row], patch[a, b]
+            if first + taps <= columns:
                 line = line[first:]
-                for c in range(_TAPS):
+                for c in range(taps):
                     target[c] = line[c] - centre
             else:
-                for c in range(_TAPS):
+                for c in range(taps):
                     target[c] = line[(first + c) % columns] - centre
     return _along_each_axis(patch, matrix, matrix, matrix).astype(np.float64)
 
@@ -128,13 +125,13 @@ def _along_each_axis(
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _split(polynomial: Array, centre: Array, width: float, psi_parts: int) -> tuple[Array, Array]:
     """The centres (axis, part) of a box's 4 × `psi_parts` × 4 parts, and the polynomial there."""
-    places, powers = np.empty((3, 4)), np.ones((3, 4, _TERMS))
+    places, powers = np.empty((3, 4)), np.ones((3, 4, len(polynomial)))
     for axis in range(3):
         for part in range(4):
             places[axis, part] = centre[axis] + (
                 width * (part - 1.5) / 4 if axis != 1 or psi_parts > 1 else 0.0
             )
-            for term in range(1, _TERMS):
+            for term in range(1, len(polynomial)):
                 powers[axis, part, term] = powers[axis, part, term - 1] * places[axis, part]
     return places, _along_each_axis(polynomial, powers[0], powers[1, :psi_parts], powers[2])
 
@@ -185,12 +182,15 @@ def _summit(polynomial: Array, place: Array, width: float, psi_parts: int) -> tu
 
 
 @numba.njit(cache=True, nogil=True)
-def _integrate(values: Singles, step: float, matrix: Singles) -> tuple[float, float, float, Array]:
+def _integrate(
+    values: Singles, step: float, quick: Singles, precise: Singles
+) -> tuple[float, float, float, Array]:
     rings, rows, columns = values.shape
     tops, i, j, k = _survey(values)
     best_cell, best_place = (i, j, k), np.zeros(3)
     top, sharpness = float(values[i, j, k]), 1.3 * _rise(values, i, j, k)[1]
     levels = max(1, math.ceil(math.log(max(sharpness, 1.0) / _RESOLVED) / math.log(16)))
+    matrix = quick if levels == 1 else precise  # interpolation errs in proportion to the peaks' height
     sines = np.sin((np.arange(rings) + 0.5 - MARGIN) * step)
     psi_parts = 4 if rows > 1 else 1
 
