@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
 from ..errors import InputError, whole_number
@@ -26,7 +26,7 @@ from .recipes import estimate_cost as estimate_cost
 _FAN_IN = 4  # partial sums that one task adds
 _COORDINATE_BYTES = 100  # for each sky, while the classes are joined
 
-Graph = dict[Any, Task | DataNode]
+Graph = dict[Any, Task]
 
 
 def simulate(
@@ -112,13 +112,13 @@ def _simulate_class(label: str, recipe: Recipe, n: int, seed: int) -> xr.Dataset
     return schema.class_dataset(alm, label, record, manifold=np.arange(n) % members)
 
 
-def _add(graph: Graph, task: Task | DataNode) -> TaskRef:
+def _add(graph: Graph, task: Task) -> TaskRef:
     graph[task.key] = task
     return TaskRef(task.key)
 
 
-def _add_source(graph: Graph, recipe: Recipe, manifold: Manifold) -> TaskRef:
-    """The one task from which all of a manifold's skies are drawn, shared between classes and calls."""
+def _add_source(graph: Graph, recipe: Recipe, manifold: Manifold) -> TaskRef | ModeSum:
+    """What all of a manifold's skies are drawn from. A task is shared between classes and calls."""
     settings = recipe.cosmology, recipe.lmax, recipe.fields
     inputs = [manifold.to_dict(), recipe.cosmology.to_dict(), recipe.lmax, recipe.fields]
     if manifold.is_cover:
@@ -127,15 +127,15 @@ def _add_source(graph: Graph, recipe: Recipe, manifold: Manifold) -> TaskRef:
         return _add(
             graph, Task(f"factor-covariance-{digest(inputs)[:32]}", covariance_factor, manifold, *settings)
         )
-    key = f"describe-modes-{digest([inputs, recipe.power_fraction])[:32]}"
-    return _add(graph, DataNode(key, recipe.mode_sums[manifold]))
+    # A description is small. As a task of its own it would draw the slabs to the one worker that holds it.
+    return recipe.mode_sums[manifold]
 
 
 def _draw(
     graph: Graph,
     recipe: Recipe,
     manifold: Manifold,
-    source: TaskRef,
+    source: TaskRef | ModeSum,
     stream: int,
     skies: range,
     where: tuple[str, int, int],
