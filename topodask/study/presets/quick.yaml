@@ -16,13 +16,14 @@ datasets:
 experiments:
   aligned:
     bayes_limit: true  # the accuracy of the exact likelihood
-    models: &trees
-      forest: {n_estimators: 150}
-      xgboost: {n_estimators: 40, learning_rate: 0.3, max_bin: 32, colsample_bytree: 0.3}
+    models:
+      forest: {n_estimators: 300}
+      xgboost: &xgboost {n_estimators: 40, learning_rate: 0.3, max_bin: 32, colsample_bytree: 0.3}
   rotated:
     rotation: random
     copies: 1  # rotations of each sky
     bayes_limit: {n: 200}
     models:
-      <<: *trees
+      forest: {n_estimators: 150}
+      xgboost: *xgboost
       invariant: {lmax: 16}
