@@ -40,11 +40,11 @@ def local(workers):
     return profile
 
 
-def wall_seconds(work, size):
-    """The least time of two calls of `work(seed, size)`, after a small one that loads and compiles."""
+def wall_seconds(work, size, calls=5):
+    """The least time of some calls of `work(seed, size)`, after a small one that loads and compiles."""
     work(0, size // 8)
     times = []
-    for seed in (1, 2):
+    for seed in range(1, calls + 1):
         start = time.perf_counter()
         work(seed, size)
         times.append(time.perf_counter() - start)
@@ -67,7 +67,10 @@ def speedup():
     skies, times = stored_skies(), {}
     for workers in (1, 2):
         with td.connect(local(workers)):
-            times[workers] = {"mode sum": wall_seconds(mode_sum, 4096), "forest": wall_seconds(forest, 100)}
+            times[workers] = {
+                "mode sum": wall_seconds(mode_sum, 4096),
+                "forest": wall_seconds(forest, 100, calls=2),
+            }
     for name, one in times[1].items():
         show(f"{name}, two workers", times[2][name], one, "one worker")
         print(f"  exactly {one / times[2][name]:.2f}×")
