@@ -77,7 +77,7 @@ def stored(folder, n, lmax, then):
 
 def features(n, lmax):
     alm = in_memory(n, lmax).alm.values[:, None]
-    make = CoefficientFeatures(Design(2, lmax, "T", 0, {"ordering": "lm", "norm": True}), {})
+    make = CoefficientFeatures(Design(2, lmax, "T", 0, {"ordering": "lm", "norm": True}))
     return lambda: [make(alm[start : start + 1024]) for start in range(0, n, 1024)], alm.nbytes * BYTE
 
 

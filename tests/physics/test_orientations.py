@@ -1,12 +1,16 @@
+import copy
+
 import ducc0
 import numpy as np
 import pytest
 
 import topodask as td
-from topodask.physics import harmonics, wigner
+from topodask.physics import harmonics, orientations, wigner
 from topodask.physics.biposh import coupling
-from topodask.physics.likelihood import likelihood_ratio
+from topodask.physics.blocks import BlockMatrix
+from topodask.physics.likelihood import QuadraticForm, likelihood_ratio
 from topodask.physics.orientations import Template, average_over_orientations
+from topodask.physics.symmetry import AxialSymmetry, turn_by, unturn
 
 
 def test_bipolar_coefficients_against_ducc():
@@ -36,17 +40,42 @@ def test_bipolar_coefficients_against_ducc():
 @pytest.mark.parametrize(
     ("space", "symmetry", "chiral"),
     [
-        (td.manifold("E1", L=0.7), (4, True), False),
-        (td.manifold("E1", L=0.7, alpha=70, beta=65, gamma=10), (1, False), False),
-        (td.manifold("E4", L=0.7), (6, True), True),
-        (td.manifold("E16", L=0.7), (0, True), False),
-        (td.manifold("E3", L=0.7, observer=(0.1, 0.23, 0)), (1, False), True),
+        (td.manifold("E1", L=0.7), (4, 0), False),
+        (td.manifold("E1", L=0.7, alpha=70, beta=65, gamma=10), (1, None), False),
+        (td.manifold("E4", L=0.7), (6, 0), True),
+        (td.manifold("E16", L=0.7), (0, 0), False),
+        (td.manifold("E3", L=0.7, observer=(0.1, 0.23, 0)), (1, None), True),
     ],
     ids=str,
 )
 def test_symmetry_is_found_from_the_form(space, symmetry, chiral):
     template = Template(likelihood_ratio(space, td.Cosmology(), 6), 6)
     assert (template.symmetry, template.chiral) == (symmetry, chiral)
+
+
+@pytest.mark.parametrize("symmetry", [(4, 0), (3, 0), (3, 1), (1, 0), (1, 1), (1, None), (2, None)])
+def test_the_grid_and_its_margins_hold_the_form_at_their_angles(symmetry, monkeypatch):
+    order, axis = symmetry
+    turns = AxialSymmetry(order, [np.eye(3)] + [np.diag(2.0 * np.eye(3)[axis or 0] - 1)] * (axis is not None))
+    rng, size = np.random.default_rng(0), harmonics.real_size(5)
+    vectors = rng.standard_normal((3, 1, size))
+    vectors = np.concatenate([turn_by(vectors, turn) for turn in turns.turns])[:, 0]
+    form = QuadraticForm(BlockMatrix(size, [np.arange(size)], [vectors.T @ vectors / vectors.size]), 0.0)
+    template, sky, grids = Template(form, 5), rng.standard_normal((1, size)), []
+    assert template.symmetry == symmetry
+
+    monkeypatch.setattr(orientations, "_OFF_THE_POLE", np.zeros(3))
+    monkeypatch.setattr(
+        orientations, "log_mean_exp", lambda *both: grids.append(copy.deepcopy(both)) or [0] * 6
+    )
+    average_over_orientations(sky, [template])
+    values, grid = grids[0]
+    points = np.column_stack(
+        [np.arange(len(values)), *(rng.integers(n, size=len(values)) for n in values.shape[1:])]
+    )
+    angles = ((points + np.array([0.5 - wigner.MARGIN, 0, 0])) * grid.steps)[:, [1, 0, 2]]
+    expected = form(unturn(np.repeat(sky[None], len(angles), axis=0), angles)[:, 0])
+    np.testing.assert_allclose(values[*points.T], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [0.8, 1.01, 1.05])

@@ -50,14 +50,14 @@ class Template:
         self.form, self.lmax = form, lmax
         flips = self._symmetry().flips
         self.chiral = all(np.linalg.det(flip) > 0 for flip in flips)
-        northern = any(np.linalg.det(flip) > 0 > flip[2, 2] for flip in flips)
+        axes = (int(np.diag(flip).argmax()) for flip in flips if np.linalg.det(flip) > 0 > flip[2, 2])
         parities = [0] if any(np.trace(flip) == -3 for flip in flips) else [0, 1]
         bipolar = {parity: coupling(lmax, parity).of_matrix(form.matrix) for parity in parities}
         power = np.zeros(2 * lmax + 1)
         for part in (part for parts in bipolar.values() for part in parts):
             power[: part.shape[1]] += np.square(part, dtype=np.float64).sum(axis=(0, 2, 3))
         order = int(np.gcd.reduce(np.flatnonzero(power > 1e-12 * power.sum())))
-        self.symmetry = order, northern
+        self.symmetry = order, next(axes, None)
         self.bipolar = {parity: self._weighted(parity, parts) for parity, parts in bipolar.items()}
 
     def _symmetry(self) -> AxialSymmetry:

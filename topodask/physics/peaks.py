@@ -97,18 +97,16 @@ def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Arr
     """f less its central value within a cell, as coefficients of the powers of (θ, ψ, φ) in steps."""
     (rows, columns), taps = values.shape[1:], matrix.shape[1]
     patch, centre, back = np.empty((taps, taps, taps), np.float32), values[i, j, k], taps // 2 - 1
-    first = (k - back) % columns
-    for b in range(taps):
-        row = (j + b - back) % rows
-        for a in range(taps):
-            line, target = values[i + a - back, row], patch[a, b]
-            if first + taps <= columns:
-                line = line[first:]
-                for c in range(taps):
-                    target[c] = line[c] - centre
-            else:
-                for c in range(taps):
-                    target[c] = line[(first + c) % columns] - centre
+    # Unsigned indices spare the test for negative ones, which costs as much as the copy.
+    places = np.empty((2, taps), np.uint64)
+    for tap in range(taps):
+        places[0, tap], places[1, tap] = (j + tap - back) % rows, (k + tap - back) % columns
+    for a in range(taps):
+        ring = values[i + a - back]
+        for b in range(taps):
+            row = places[0, b]
+            for c in range(taps):
+                patch[a, b, c] = ring[row, places[1, c]] - centre
     return _along_each_axis(patch, matrix, matrix, matrix).astype(np.float64)
 
 
@@ -154,9 +152,9 @@ def _cell(
             highest, place = top, np.array([places[0, a], places[1, b], places[2, c]])
         sines = np.sin((ring + places[0]) * step)
         if level == levels:
-            total = 0.0
+            total, heights = 0.0, parts.reshape(4, -1).astype(np.float32)
             for row in range(4):
-                total += sines[row] * _sum_exp((parts[row].ravel() - top).astype(np.float32), 0.0, 1.0)
+                total += sines[row] * _sum_exp(heights[row], top, top + 1)
             log_sum = np.logaddexp(log_sum, top + share + math.log(total))
             continue
         # Within a part, a peak lies at most 0.6 of a second difference above the centre.

@@ -25,23 +25,27 @@ class EulerGrid:
     """Points (θ, ψ, φ) = (i + ½ − MARGIN, j, k) × `steps`.
 
     A function with the period 2π/`order` in ψ (0: constant) needs only that period, and one that is
-    symmetric under a half turn about an axis in the xy plane needs only the `northern` half of θ.
+    symmetric under a half turn about the `axis` x (0) or y (1) needs only the northern half of θ.
     """
 
-    def __init__(self, degree: int, order: int, northern: bool) -> None:
+    def __init__(self, degree: int, order: int, axis: int | None) -> None:
         count = max(48, 16 * math.ceil(POINTS_PER_WAVE * degree / 16))
-        rings = count // (4 if northern else 2)
-        psi_count = math.ceil(count / order) if order else 1
+        rings = count // (2 if axis is None else 4)
+        psi_count = 2 * math.ceil(count / order / 2) if order else 1
         self.steps = 2 * np.pi / np.array([count, max(order, 1) * psi_count, count])
         self.orders = np.arange(0, degree + 1, order or degree + 1)
-        theta = (np.arange(rings + 2 * MARGIN) + 0.5 - MARGIN) * self.steps[0]
+        theta = (np.arange(rings) + 0.5) * self.steps[0]
         psi, phi = np.arange(psi_count) * self.steps[1], np.arange(count) * self.steps[2]
         self._delta = _right_angle_table(degree)
         width = self._delta.shape[-1]
         by_parity = 2 * np.arange(width // 2) + np.arange(2)[:, None]
         self._phi = _trig(by_parity[..., None] * phi[: count // 2], axis=2).reshape(2, width, -1)
         self._psi = _trig(psi[: psi_count // 2 + 1, None] * self.orders, axis=0)
-        self.shape = len(theta), psi_count, count
+        self.shape = rings + 2 * MARGIN, psi_count, count
+        # Past an end of θ the function is mirrored, with φ + π, and with these rows for those of ψ.
+        rows, half_turn = np.arange(psi_count), order * psi_count // 2
+        south = rows + half_turn if axis is None else axis * half_turn - rows
+        self._mirrored_rows = np.array([rows + half_turn, south]) % psi_count
         # The series in θ has cosines where M + M′ is even, and sines where it is odd.
         series = _trig(theta[:, None] * np.arange(degree + 1), axis=0)
         self._theta = series[(self.orders[:, None, None] + np.arange(2)) % 2]
@@ -53,22 +57,23 @@ class EulerGrid:
         """
         orders, (rings, mu), width = len(self.orders), self._theta.shape[-2:], self._delta.shape[-1]
         series = np.empty((orders, 2, 2, mu, width), np.float32)
-        by_theta = np.empty((rings, 2, 2, orders, width), np.float32)
+        by_theta = np.empty((2, rings, 2, orders, width), np.float32)
         values = np.empty(self.shape, np.float32)
 
         def evaluate(coefficients: Singles) -> Singles:
             _fourier_series(coefficients, self.orders, self._delta, series)
-            np.matmul(self._theta, series, out=by_theta.transpose(3, 2, 1, 0, 4))
-            _sum_rings(by_theta.reshape(rings, 2, 2 * orders, width), self._phi, self._psi, values)
+            np.matmul(self._theta, series, out=by_theta.transpose(3, 2, 0, 1, 4))
+            _sum_rings(by_theta.reshape(2, -1, width), self._phi, self._psi, values[MARGIN:-MARGIN])
+            _fill_margins(values, self._mirrored_rows)
             return values
 
         return evaluate
 
 
 @functools.lru_cache(maxsize=16)
-def euler_grid(degree: int, order: int, northern: bool) -> EulerGrid:
+def euler_grid(degree: int, order: int, axis: int | None) -> EulerGrid:
     """The grid, shared by the functions of one symmetry."""
-    return EulerGrid(degree, order, northern)
+    return EulerGrid(degree, order, axis)
 
 
 def _trig(angles: NDArray[Any], axis: int) -> Singles:
@@ -127,18 +132,34 @@ def _fourier_series(
 def _sum_rings(series: Singles, phi: Singles, psi: Singles, values: Singles) -> None:
     """Sum over M′ and M at each θ. Each product gives half of a circle, and symmetry gives the other half."""
     orders, half, psi_count = psi.shape[2], phi.shape[2], values.shape[1]
-    even, cosines = np.empty((2 * orders, half), np.float32), np.empty((psi.shape[1], 2 * half), np.float32)
+    together = max(1, 256 // (2 * orders))  # rings in a product: enough for BLAS, and still in the cache
+    even = np.empty((together * 2 * orders, half), np.float32)
+    cosines = np.empty((psi.shape[1], 2 * half), np.float32)
     odd, sines = np.empty_like(even), np.empty_like(cosines)
     by_phi = np.empty((2 * orders, 2 * half), np.float32)
     for ring in range(len(values)):
-        np.dot(series[ring, 0], phi[0], even)
-        np.dot(series[ring, 1], phi[1], odd)
+        first = ring % together * 2 * orders
+        if first == 0:
+            start, stop = ring * 2 * orders, min(ring + together, len(values)) * 2 * orders
+            np.dot(series[0, start:stop], phi[0], even[: stop - start])
+            np.dot(series[1, start:stop], phi[1], odd[: stop - start])
         for row in range(2 * orders):
-            _sum_and_difference(even[row], odd[row], by_phi[row, :half], by_phi[row, half:])
+            _sum_and_difference(even[first + row], odd[first + row], by_phi[row, :half], by_phi[row, half:])
         np.dot(psi[0], by_phi[:orders], cosines)
         np.dot(psi[1], by_phi[orders:], sines)
         for row in range(len(sines)):
             _sum_and_difference(cosines[row], sines[row], values[ring, row], values[ring, -row % psi_count])
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill_margins(values: Singles, mirrored_rows: NDArray[np.int64]) -> None:
+    half = values.shape[2] // 2
+    for end, edge in enumerate((MARGIN, len(values) - MARGIN)):
+        for ring in range(end * edge, end * edge + MARGIN):
+            for row, mirrored in enumerate(mirrored_rows[end]):
+                source, target = values[2 * edge - 1 - ring, mirrored], values[ring, row]
+                for i in range(half):
+                    target[i], target[half + i] = source[half + i], source[i]
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
