@@ -106,6 +106,12 @@ def test_a_mirror_image_is_recognised_and_aligned():
     )
     found = td.evidence(seen, SCREW).compute()
     np.testing.assert_array_equal(found.mirrored, mirrored)
+    inverted = td.as_skies(seen.alm.values * (-1.0) ** skies.ell.values)
+    hands = [
+        td.evidence(each, SCREW, mirror_images=False).log_bayes_factor.values for each in (seen, inverted)
+    ]
+    np.testing.assert_array_equal(hands[1] > hands[0], mirrored)
+    np.testing.assert_allclose(np.logaddexp(*hands) - np.log(2), found.log_bayes_factor, atol=0.01)
     aligned = td.align(seen, SCREW)
     np.testing.assert_allclose(log_ratio(aligned.alm.values, SCREW), found.log_max_ratio, atol=0.01)
     assert (

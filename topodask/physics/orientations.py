@@ -45,11 +45,11 @@ class Orientations(NamedTuple):
 class Template:
     """A quadratic form made ready for `average_over_orientations`. It finds its own symmetry."""
 
-    def __init__(self, form: QuadraticForm, lmax: int) -> None:
+    def __init__(self, form: QuadraticForm, lmax: int, *, mirror_images: bool = True) -> None:
         whole_number("lmax for an unknown orientation", lmax, LMIN, MAX_ORIENTATION_LMAX)
         self.form, self.lmax = form, lmax
         flips = self._symmetry().flips
-        self.chiral = all(np.linalg.det(flip) > 0 for flip in flips)
+        self.chiral = mirror_images and all(np.linalg.det(flip) > 0 for flip in flips)
         axes = (int(np.diag(flip).argmax()) for flip in flips if np.linalg.det(flip) > 0 > flip[2, 2])
         parities = [0] if any(np.trace(flip) == -3 for flip in flips) else [0, 1]
         bipolar = {parity: coupling(lmax, parity).of_matrix(form.matrix) for parity in parities}

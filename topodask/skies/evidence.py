@@ -42,6 +42,7 @@ def evidence(
     manifold: Model | Mapping[Any, Model],
     *,
     orientation: str = "unknown",
+    mirror_images: bool = True,
     lmax: int | None = None,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
@@ -49,10 +50,11 @@ def evidence(
 
     A list of manifolds is their mixture, and `member` is the most probable of them. A mapping from names to
     either adds the dimension `model`. `orientation="known"` takes the sky's axes to be the manifold's, and
-    "unknown" averages over all rotations and the mirror image. It also gives the `error` of that average, and
-    the best orientation: `psi`, `theta` and `phi` turn an aligned sky, inverted first if `mirrored`, into
-    this one. `log_max_ratio` is the log likelihood ratio there, which is not evidence. The cosmology
-    defaults to that of the skies. Call `.compute()` before reading several variables.
+    "unknown" averages over all rotations and, unless `mirror_images=False`, the mirror image. It also gives
+    the `error` of that average, and the best orientation: `psi`, `theta` and `phi` turn an aligned sky,
+    inverted first if `mirrored`, into this one. `log_max_ratio` is the log likelihood ratio there, which is
+    not evidence. The cosmology defaults to that of the skies. Call `.compute()` before reading several
+    variables.
     """
     skies = schema.validate(skies)
     unknown = one_of("orientation", orientation, ("unknown", "known")) == "unknown"
@@ -72,7 +74,7 @@ def evidence(
     mixtures = [list(model) if isinstance(model, list | tuple) else [model] for model in models]
     if not mixtures or not all(mixtures):
         raise InputError("manifold: give at least one manifold, in every list")
-    scores = _scores(skies, mixtures, cosmology or schema.cosmology_of(skies), unknown)
+    scores = _scores(skies, mixtures, cosmology or schema.cosmology_of(skies), unknown, bool(mirror_images))
     variables = {name: (("sample", "model"), scores[name]) for name in scores.dtype.names}
     coords: dict[Any, Any] = {
         name: values.variable
@@ -121,7 +123,7 @@ def _align_block(alm: NDArray[Any], *best: NDArray[Any]) -> NDArray[Any]:
 
 
 def _scores(
-    skies: xr.Dataset, mixtures: list[list[Any]], cosmology: Cosmology | None, unknown: bool
+    skies: xr.Dataset, mixtures: list[list[Any]], cosmology: Cosmology | None, unknown: bool, mirrors: bool
 ) -> da.Array:
     """A record for each (sky, mixture). Each manifold is prepared once, and many share the work on a sky."""
     lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
@@ -144,7 +146,9 @@ def _scores(
     dtype, parts = _UNKNOWN if unknown else _KNOWN, []
     step = max(1, _TASK_BYTES // matrix_bytes)
     for start in range(0, len(manifolds), step):
-        inputs = [(member, cosmology, lmax, fields, unknown) for member in manifolds[start : start + step]]
+        inputs = [
+            (member, cosmology, lmax, fields, unknown, mirrors) for member in manifolds[start : start + step]
+        ]
         prepared = [
             dask.delayed(_prepare)(*each, dask_key_name=f"prepare-likelihood-{tokenize(each)}")
             for each in inputs
@@ -159,9 +163,11 @@ def _scores(
     return scores.map_blocks(_mix, columns=columns, chunks=chunks, meta=scores._meta, token="mix-evidence")
 
 
-def _prepare(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str, unknown: bool) -> Any:
+def _prepare(
+    manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str, unknown: bool, mirrors: bool
+) -> Any:
     form = likelihood_ratio(manifold, cosmology, lmax, fields)
-    return Template(form, lmax) if unknown else form
+    return Template(form, lmax, mirror_images=mirrors) if unknown else form
 
 
 def _score_block(alm: NDArray[Any], *prepared: Any) -> NDArray[Any]:

@@ -24,7 +24,8 @@ def sample_sizes(used: dict[str, int], stored: dict[str, int], most: int) -> dic
 
 def bayes_scores(skies: xr.Dataset, classes: Classes, orientation: str) -> Scores:
     """The scores of the exact posterior, with each class's share of the skies as its prior."""
-    factors = evidence(skies, classes, orientation=orientation)["log_bayes_factor"]
+    # A study's skies are rotated and never mirrored, so a classifier can learn their hand.
+    factors = evidence(skies, classes, orientation=orientation, mirror_images=False)["log_bayes_factor"]
     truth = class_indices(skies["label"].values, list(classes))
     posterior = softmax(factors.transpose("sample", "model").values + np.log(np.bincount(truth)), axis=1)
     return score(truth, posterior, skies["parent"].values, list(classes))
