@@ -11,6 +11,7 @@ from distributed import Client
 import topodask as td
 from topodask.study import stages, workflow
 from topodask.study.folder import StudyFolder, slug
+from topodask.study.load import load_study
 from topodask.study.plan import Capacity, plan_study
 from topodask.study.progress import Display
 from topodask.study.status import study_status
@@ -266,6 +267,24 @@ def test_the_bayes_limit_is_the_accuracy_of_the_exact_likelihood(out, study):
     assert aligned["accuracy"] == np.mean((torus > cover) == (skies.label == TORUS).values)
     assert rotated["rows"] == 120
     assert rotated["log_loss"] > aligned["log_loss"]  # an unknown orientation hides something
+
+
+def test_the_bayes_limit_tells_a_screw_from_its_mirror_image(study, tmp_path):
+    screw = {"manifold": "E3", "L": 0.5}
+    classes = {"right": screw, "left": screw | {"mirrored": True}}
+    study["datasets"]["skies"] = {"lmax": 10, "n": 20, "classes": classes}
+    study["experiments"] = {"rotated": {"rotation": "random", "bayes_limit": True}}
+    (experiment,) = td.run(study, tmp_path / "out", quiet=True)["experiments"]
+    assert experiment["bayes_limit"]["scores"]["interval"][0] > 0.7
+
+
+def test_a_model_is_trained_again_when_its_weights_file_changes(study, tmp_path):
+    weights, keys = tmp_path / "base.weights.h5", []
+    study["experiments"] = {"aligned": {"models": {"resnet": {"weights": str(weights)}}}}
+    for content in (b"first", b"second", b"first"):
+        weights.write_bytes(content)
+        keys.append(workflow.model_stage(load_study(study), StudyFolder(tmp_path), "aligned", "resnet").key)
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_an_instrument_is_applied_after_the_rotation_and_known_by_its_content(out, study, tmp_path):

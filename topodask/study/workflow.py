@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ..learn.networks.plans import file_digests
 from ..physics.harmonics import alm_size
 from ..skies import schema
 from ..skies.rotate import rotate
@@ -157,9 +158,8 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     dataset, options = study.datasets[experiment.dataset], experiment.train_options(model)
     kind, counts = experiment.models[model]["kind"], experiment.counts(dataset)
     rows = sum(counts.values()) * experiment.copies
-    key = stage_key(
-        "model", views.identity_seen(study, experiment, experiment.dataset, counts), kind, options
-    )
+    seen = views.identity_seen(study, experiment, experiment.dataset, counts)
+    key = stage_key("model", seen, kind, options, *file_digests(options))
     is_network = KINDS[kind].validates
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"

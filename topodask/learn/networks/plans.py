@@ -1,7 +1,10 @@
 """The networks' settings, layer sizes and costs (A.2 to A.4), which need no Keras."""
 
+import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ...errors import InputError
 from ...physics.harmonics import LMIN, ORDERINGS, alm_size
@@ -28,6 +31,14 @@ def _check_weights(name: str, value: object) -> str:
     if path is None or path.suffix not in (".h5", ".keras") or not path.is_file():
         raise InputError(f"{name} must be an existing .h5 or .keras file of ResNet-50's base, not {value!r}")
     return str(path.resolve())
+
+
+def file_digests(settings: Mapping[str, Any]) -> list[str]:
+    """A hash of each file that the settings name. A file may change under its name."""
+    if not settings.get("weights"):
+        return []
+    with Path(settings["weights"]).open("rb") as file:
+        return [hashlib.file_digest(file, "sha256").hexdigest()]
 
 
 def _schedule(epochs: int, learning_rate: float, *optimizers: str) -> dict[str, Setting]:

@@ -18,6 +18,7 @@ from ...files import cache_folder
 from ...learn.classifier import Design
 from ...learn.networks.checkpoint import Progress
 from ...learn.networks.network import require_keras
+from ...learn.networks.plans import file_digests
 from ...learn.networks.spool import Spool
 from ...physics.cosmology import Cosmology
 from ...physics.transfer import transfer_functions
@@ -87,7 +88,8 @@ def _spectra(cosmology: Cosmology, design: Design) -> Any:
 def _checkpoint_name(job: Job) -> Path:
     """A name that follows from all that decides the result, so that only the same training resumes."""
     recipes = [schema.recipe_of(record) for record in factorize(job.skies["provenance"].values)[0]]
-    key = hashlib.sha256(json.dumps([dataclasses.asdict(job.design), recipes], sort_keys=True).encode())
+    inputs = [dataclasses.asdict(job.design), recipes, *file_digests(job.design.settings)]
+    key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
     for array in (
         job.skies["parent"].values,
         schema.angles_of(job.skies),
