@@ -8,6 +8,7 @@ import xarray as xr
 from ..errors import InputError, one_of, whole_number
 from ..files import require_memory
 from ..physics import harmonics
+from ..physics.blocks import BlockMatrix
 from ..physics.cosmology import Cosmology
 from ..physics.covariance import MAX_COVARIANCE_LMAX, real_covariance
 from ..physics.divergence import divergences, relative_covariance
@@ -34,12 +35,19 @@ def covariance(
 
     The dimensions are `row` and `column`. With `fields="TE"` the matrix is [[TT, TE], [ET, EE]].
     """
+    return in_both_bases(*checked(manifold, cosmology, lmax, fields))[0]
+
+
+def in_both_bases(
+    manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str
+) -> tuple[xr.DataArray, BlockMatrix]:
+    """The result of `covariance`, and the real matrix that it is made from."""
     import scipy.sparse
 
-    manifold, cosmology, lmax, fields = checked(manifold, cosmology, lmax, fields)
     size = len(fields) * harmonics.real_size(lmax)
     require_memory(f"the complex covariance at lmax={lmax}", 32 * size**2)
-    real = real_covariance(manifold, cosmology, lmax, fields).dense()
+    blocks = real_covariance(manifold, cosmology, lmax, fields)
+    real = blocks.dense()
     basis = scipy.sparse.block_diag([harmonics.complex_basis(lmax)] * len(fields), "csr")
     matrix = np.empty((size, size), complex)
     for start in range(0, size, 128):
@@ -50,7 +58,7 @@ def covariance(
     coords = {name: ("row", values) for name, values in labels.items()}
     coords |= {f"{name}_prime": ("column", values) for name, values in labels.items()}
     inputs = {"manifold": json.dumps(manifold.to_dict()), "cosmology": json.dumps(cosmology.to_dict())}
-    return xr.DataArray(matrix, coords, ("row", "column"), "covariance", {"units": "uK^2", **inputs})
+    return xr.DataArray(matrix, coords, ("row", "column"), "covariance", {"units": "uK^2", **inputs}), blocks
 
 
 def kl_divergence(

@@ -14,6 +14,7 @@ from ..errors import InputError, one_of
 from ..files import atomic_path
 from ..physics.cosmology import Cosmology
 from ..physics.covariance import unit_variance
+from ..physics.divergence import divergences, mix_fields, whitening
 from ..physics.harmonics import LMIN, real_index, real_size
 from ..physics.manifolds import Manifold
 from ..physics.transfer import transfer_functions
@@ -41,9 +42,10 @@ def write_covariance(
     suffix, picture = one_of("the suffix of out", path.suffix, (".nc", ".npy")), path.with_suffix(".png")
     _require_room([path, picture], 16 * (len(fields) * real_size(lmax)) ** 2, overwrite)
 
-    matrix = theory.covariance(manifold, lmax, cosmology=cosmology, fields=fields)
-    forward, reverse = theory.kl_divergence(manifold, lmax, cosmology=cosmology, fields=fields)
-    unit = unit_variance(transfer_functions(cosmology, lmax, fields))
+    matrix, real = theory.in_both_bases(manifold, cosmology, lmax, fields)
+    transfer = transfer_functions(cosmology, lmax, fields)
+    forward, reverse = divergences(mix_fields(real, whitening(transfer.spectra())))
+    unit = unit_variance(transfer)
     title = f"{manifold}\nKL from the covering space {forward:.4g}, and in reverse {reverse:.4g}"
     png = _picture(_magnitudes(matrix.values, unit), lmax, fields, title)
     if normalize:
