@@ -78,6 +78,12 @@ def test_bad_input_is_one_line_and_leaves_nothing(arguments, message):
     assert [path.name for path in Path().iterdir()] == ["study.yaml"]
 
 
+def test_a_terminal_that_lacks_a_character_gets_its_escape():
+    Path("study.yaml").write_text(STUDY.replace("rotated:", "tourné:"), encoding="utf-8")
+    result = CliRunner(charset="ascii").invoke(main, ["plan", "study.yaml"], catch_exceptions=False)
+    assert r"tourn\xe9" in result.output
+
+
 def test_run_on_a_local_cluster_writes_the_report():
     Path("my study.yaml").write_text(STUDY)
     Path("one.yaml").write_text("local: {workers: 1}\ndashboard_port: 0")

@@ -1,7 +1,9 @@
 """The `topodask` command. Each module here parses, calls and prints."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -23,6 +25,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="topodask")
 def main() -> None:
     """Simulate, store and classify CMB skies of flat cosmic topologies."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack ℓ
 
 
 for _module in pkgutil.iter_modules(__path__):

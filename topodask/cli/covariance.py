@@ -1,12 +1,15 @@
 """`covariance`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import InputError
 from ..files import read_yaml
+
+if TYPE_CHECKING:
+    from ..physics.cosmology import Cosmology
 
 _FILE = click.Path(path_type=Path)
 
@@ -45,7 +48,6 @@ def covariance(
       topodask covariance E1 --L 1.01
       topodask covariance E3 --Lx 1.4 --Lz 0.8 --observer 0.3 0 0 --out e3.nc
     """
-    from ..physics.cosmology import Cosmology
     from ..physics.manifolds import Manifold
     from ..skies.theory import kl_divergence
     from ..study.covariance_files import write_covariance
@@ -55,9 +57,7 @@ def covariance(
     space = Manifold.from_dict(
         described | _named(parameters) | {key: it for key, it in options.items() if it}
     )
-    if cosmology:
-        values = _from_yaml(cosmology, "{H0: 67.5}")
-        settings["cosmology"] = Cosmology.from_dict(values) if values else Cosmology.from_ini(cosmology)
+    settings["cosmology"] = read_cosmology(cosmology)
 
     if out:
         forward, reverse = write_covariance(space, out, normalize=normalize, overwrite=overwrite, **settings)
@@ -69,6 +69,16 @@ def covariance(
     click.echo(f"KL(manifold‖cover) = {forward:.4g}, KL(cover‖manifold) = {reverse:.4g}")
     if out:
         click.echo(f"Wrote {out} and {out.with_suffix('.png')}")
+
+
+def read_cosmology(path: Path | None) -> "Cosmology":
+    """The cosmology of `--cosmology`."""
+    from ..physics.cosmology import Cosmology
+
+    if path is None:
+        return Cosmology()
+    values = _from_yaml(path, "{H0: 67.5}")
+    return Cosmology.from_dict(values) if values else Cosmology.from_ini(path)
 
 
 def _from_yaml(path: str | Path, example: str) -> dict[str, Any] | None:

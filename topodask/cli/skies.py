@@ -1,6 +1,7 @@
 """`search`, `predict` and `export`."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from ..errors import InputError, real_number, whole_number
+from .covariance import read_cosmology
 
 _PATH = click.Path(path_type=Path)
 
@@ -52,7 +54,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     "--simulations", metavar="INTEGER", help="Of the covering space.  [default: 1000 if masked, or 0]"
 )
 @click.option("--seed", default=0, help="Of the simulations.")
-@click.option("--cosmology", type=_PATH, help="A CAMB .ini file.  [default: Planck 2018]")
+@click.option("--cosmology", type=_PATH, help="A CAMB .ini file, or YAML.  [default: Planck 2018]")
 @click.option("--out", default="search", type=_PATH, help="The folder for the report.")
 @click.option("--overwrite", is_flag=True, help="Replace the results in that folder.")
 @click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
@@ -75,8 +77,10 @@ def search(
     \b
       topodask search smica.fits --unit uK --fwhm 60 --mask mask.fits --out runs/smica
     """
+    import dask
+    from distributed import progress
+
     from ..cluster.connect import connect
-    from ..physics.cosmology import Cosmology
     from ..physics.manifolds import Manifold
     from ..skies.read import read_sky
     from ..study.search import plan_search
@@ -93,15 +97,18 @@ def search(
         return Manifold.from_dict({"name": topology, "L": size, "observer": place, **held})
 
     require_room(out, overwrite=overwrite)
-    grid, model = _sizes(sizes), Cosmology.from_ini(cosmology) if cosmology else Cosmology()
+    grid, model = _sizes(sizes), read_cosmology(cosmology)
     skies = read_sky(sky, **_given(reading))
     if skies.sizes["sample"] > 1:
         raise InputError(f"{sky} holds {skies.sizes['sample']:,} skies, and a report is of one")
     # Bad input is refused here, before a cluster starts.
-    run = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
+    lazy, finish = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
     with connect(cluster) as client:
         click.echo(f"Dashboard: {client.dashboard_link}", err=True)
-        result = run()
+        (running,) = dask.persist(lazy)
+        if sys.stdout.isatty():
+            progress(running, notebook=False)
+        result = finish(*dask.compute(running))
     for line in write_search(skies, result, family, model, out):
         click.echo(line)
     click.echo(f"Report: {out / 'report.html'}")

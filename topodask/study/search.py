@@ -61,7 +61,8 @@ def search(
     `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks
     the sizes ruled out at 95%. `psi`, `theta`, `phi` and `mirrored` are as in `evidence`.
     """
-    return plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)()
+    lazy, finish = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
+    return finish(*dask.compute(lazy))
 
 
 def plan_search(
@@ -72,8 +73,8 @@ def plan_search(
     simulations: int | None,
     seed: int,
     cosmology: Cosmology | None,
-) -> Callable[[], xr.Dataset]:
-    """Check the inputs of `search` and build its graph. Calling the result does the work."""
+) -> tuple[dict[str, da.Array], Callable[[dict[str, Array]], xr.Dataset]]:
+    """Check the inputs of `search`. Returns its lazy scores, and what makes its result from their values."""
     skies, manifolds = schema.validate(skies), by_size(family, sizes)
     whole_number("the number of sizes", len(manifolds), 1, MAX_SIZES)
     lmax = whole_number("lmax of a search", schema.lmax_of(skies), harmonics.LMIN, MAX_ORIENTATION_LMAX)
@@ -111,7 +112,7 @@ def plan_search(
     coords |= {"L": list(manifolds), "manifold": ("L", [str(member) for member in manifolds.values()])}
     statistic = "score" if masked else "log_bayes_factor"
     attrs = {"statistic": statistic, "simulations": count, "seed": seed, "lmax": lmax}
-    return lambda: xr.Dataset(_variables(statistic, **dask.compute(lazy)[0]), coords, attrs)
+    return lazy, lambda scores: xr.Dataset(_variables(statistic, **scores), coords, attrs)
 
 
 def _variables(
