@@ -24,6 +24,7 @@ dependencies:
   - pandas
   - platformdirs
   - pydantic
+  - python-xxhash
   - pyyaml
   - rich
   - scikit-learn

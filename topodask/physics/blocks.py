@@ -33,6 +33,6 @@ class BlockMatrix:
         """xᵀ M x for each row x of `vectors`."""
         total = np.zeros(len(vectors))
         for index, block in zip(self.indices, self.blocks, strict=True):
-            part = vectors[:, index].astype(np.float64)
+            part = np.take(vectors, index, axis=1).astype(np.float64)
             total += np.einsum("ni,ni->n", part @ block, part)
         return total

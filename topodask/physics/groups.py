@@ -1,5 +1,6 @@
 """Discrete groups of isometries of flat space: their lattices, cosets, clones and symmetries."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -44,9 +45,10 @@ def lattice_points(basis: Array, radius: float) -> NDArray[np.int64]:
     return points
 
 
-def _remainder(vectors: Array, basis: Array) -> Array:
+def _remainder(vectors: Array, basis: Array, dual: Array | None = None) -> Array:
     """What is left of vectors after taking away a nearby lattice point. Rounding never decides a tie."""
-    return vectors - np.floor(vectors @ np.linalg.pinv(basis) + 0.5 - TOLERANCE) @ basis
+    dual = np.linalg.pinv(basis) if dual is None else dual
+    return vectors - np.floor(vectors @ dual + 0.5 - TOLERANCE) @ basis
 
 
 def _reduced(basis: Array) -> Array:
@@ -106,10 +108,14 @@ class Group:
         """The volume, area or length of the lattice's cell."""
         return math.sqrt(np.linalg.det(self.lattice @ self.lattice.T))
 
+    @functools.cached_property
+    def _dual(self) -> Array:
+        return np.linalg.pinv(self.lattice)
+
     @property
     def reciprocal(self) -> Array:
         """The rows b_i in the lattice's span with b_i · a_j = 2π δ_ij."""
-        return 2 * np.pi * np.linalg.pinv(self.lattice).T
+        return 2 * np.pi * self._dual.T
 
     def seen_from(self, observer: Array, scale: float = 1.0) -> "Group":
         """The same group with the origin at `observer` and then all lengths times `scale`. −1 mirrors it."""
@@ -119,7 +125,7 @@ class Group:
     def clones(self, coset: int, radius: float) -> Array:
         """The origin's images under one coset, within `radius` of it, as (count, 3)."""
         shift = self.translations[coset]
-        in_span = shift @ np.linalg.pinv(self.lattice) @ self.lattice
+        in_span = shift @ self._dual @ self.lattice
         points = lattice_points(self.lattice, radius + np.linalg.norm(in_span).item()) @ self.lattice + shift
         return points[np.linalg.norm(points, axis=1) <= radius]
 
@@ -136,7 +142,7 @@ class Group:
         """Whether each vector (..., 3) is one of the lattice's."""
         lengths = np.linalg.norm(np.vstack([self.lattice, self.translations[1:]]), axis=1)
         zero = TOLERANCE * (lengths[: self.rank] if self.rank else lengths).min(initial=math.inf)
-        return np.linalg.norm(_remainder(translations, self.lattice), axis=-1) <= zero
+        return np.linalg.norm(_remainder(translations, self.lattice, self._dual), axis=-1) <= zero
 
     def keeps_clones(self, turn: Array, coset: int) -> bool:
         """Whether an orthogonal map takes the origin's images under one coset to themselves."""

@@ -68,9 +68,8 @@ def rotate_alm(alm: NDArray[Any], angles: ArrayLike, *, rows: NDArray[Any] | Non
         alm.reshape(-1, size),
         (rows[:, None] * fields + np.arange(fields)).ravel(),
         np.repeat(turns, fields, axis=0),
-        harmonics.ordering_index(lmax, "lm"),
         lmax,
-        *_packed_blocks(lmax, alm.real.dtype),
+        *_tables(lmax, alm.real.dtype),
         rotated.reshape(-1, size),
     )
     return rotated
@@ -94,8 +93,8 @@ def wigner_d_right_angle(ell: int) -> Floats:
 
 
 @functools.lru_cache(maxsize=4)
-def _packed_blocks(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The blocks of Yᵀ and of Y, flattened in the order in which `_turn` uses them."""
+def _tables(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The places of the a_ℓm by ℓ, and the blocks of Yᵀ and of Y, flat in the order that `_turn` uses."""
     backward: list[NDArray[Any]] = []
     forward: list[NDArray[Any]] = []
     for ell in range(lmax + 1):
@@ -107,7 +106,7 @@ def _packed_blocks(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArr
             for part in range(2):
                 for parity in range(2):
                     blocks.append(matrix[(ell + part + parity) % 2 :: 2, parity::2].astype(dtype).ravel())
-    return np.concatenate(backward), np.concatenate(forward)
+    return harmonics.ordering_index(lmax, "lm"), np.concatenate(backward), np.concatenate(forward)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
@@ -115,8 +114,8 @@ def _rotate(
     alm: NDArray[Any],
     rows: NDArray[np.int64],
     turns: Floats,
-    places: NDArray[np.int64],
     lmax: int,
+    places: NDArray[np.int64],
     backward: NDArray[Any],
     forward: NDArray[Any],
     out: NDArray[Any],

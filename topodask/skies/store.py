@@ -52,6 +52,7 @@ def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) 
     the skies are rotated whenever they are read.
     """
     folder, skies = _folder(path), schema.validate(skies)
+    skies = skies.assign(alm=skies.alm.variable.copy(data=schema.lazy_alm(skies)))  # hashed only once
     before = manifest.read(folder)
     plan = _plan(skies, folder, before, parents)
     lock = filelock.FileLock(folder / _LOCK, blocking=False)
