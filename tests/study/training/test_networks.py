@@ -137,6 +137,25 @@ def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkey
     assert "CPU worker" not in caplog.text
 
 
+@pytest.mark.parametrize("method", ["cholesky", "modes"])
+def test_a_training_keeps_its_place_and_leaves_a_mode_sum_to_the_cluster(method, monkeypatch):
+    def no_training(kind, design, spectra, spool, parts, folder, after_epoch):
+        np.testing.assert_allclose(spool.read(np.arange(40))[:, 0], expected, atol=1e-4)
+        worker = get_worker()
+        seen.append(worker.state.tasks[worker.get_current_task()])
+        assert seen[0].state == "executing"  # as "long-running", it would have other tasks sent behind it
+        assert bool(seen[0].dependencies) == (method == "modes")
+        return fit.Trained({}, {}, [], np.full((len(parts.scored), 2), 0.5))
+
+    classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    skies = td.simulate(classes, n=20, lmax=4, seed=1, method=method)
+    expected, seen = skies.alm.values, []
+    monkeypatch.setattr(fit, "fit", no_training)
+    with worker_in_this_process():
+        td.train(skies, "cnn1d", **TINY)
+    assert len(seen) == 1
+
+
 def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
     started, stopped = threading.Event(), threading.Event()
 

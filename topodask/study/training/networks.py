@@ -1,10 +1,10 @@
 """The backend of the networks: one task, on a GPU worker if the cluster has any."""
 
-import contextlib
 import dataclasses
 import hashlib
 import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import dask
 import dask.array as da
 import distributed
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import InputError, TopodaskError
 from ...files import cache_folder
@@ -32,33 +33,42 @@ from .workers import compute_with_model, current_client, has_gpu_workers, requir
 logger = logging.getLogger(__name__)
 
 _WINDOW_BYTES = 2**27
+_MOST_HANDED_BYTES = 2**29
 
 
 class _Training:
-    """The task. It hides the skies' graph from Dask, which would otherwise compute them all at once."""
+    """The task. It makes the skies `alm` itself, a window at a time, unless it is handed their blocks.
 
-    def __init__(self, job: Job, *, on_worker: bool) -> None:
+    To ask the cluster for them it would have to give up its place, and Dask would then take its worker for
+    idle until the training ends, and leave other tasks waiting there.
+    """
+
+    def __init__(self, job: Job, alm: da.Array | None, *, on_worker: bool) -> None:
         self.on_worker = on_worker
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint
-        self.alm = coefficients(job.skies, job.design.lmax)
+        self.alm = alm
         self.cosmology = _whitening_cosmology(job)
         masks = job.trained, ~(job.trained | job.tested), job.scored
         self.parts = job.truth, *map(np.flatnonzero, masks)
         self.name = _checkpoint_name(job)
 
-    def __call__(self) -> Fit:
+    def __call__(self, *blocks: NDArray[Any]) -> Fit:
         require_keras()
         from ...learn.networks.fit import Parts, fit
 
         scratch = distributed.get_worker().local_directory if self.on_worker else None
         with Spool(self.design.sky_shape, scratch) as spool:
-            # While it waits for its skies the task gives up its place, or a lone worker could not make them.
-            with distributed.worker_client() if self.on_worker else contextlib.nullcontext():
-                for window in _windows(self.alm):
-                    spool.append(window.compute())
+            for block in blocks if self.alm is None else self._windows(self.alm):
+                spool.append(block)
             folder = (self.folder or cache_folder() / "checkpoints") / self.name
             kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
             return Fit(*fit(kind, self.design, spectra, spool, Parts(*self.parts), folder, self._after_epoch))
+
+    def _windows(self, alm: da.Array) -> Iterator[NDArray[Any]]:
+        """Runs of whole blocks, each few enough to hold in memory."""
+        count = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
+        for start in range(0, alm.numblocks[0], count):
+            yield alm.blocks[start : start + count].compute(scheduler="sync" if self.on_worker else None)
 
     def _after_epoch(self, progress: Progress) -> None:
         accuracy = progress.history["validation_accuracy"][-1]
@@ -70,10 +80,10 @@ class _Training:
                 raise TopodaskError(f"training {self.kind} was cancelled")
 
 
-def _windows(alm: da.Array) -> list[da.Array]:
-    """Runs of whole blocks, each few enough to hold in memory."""
-    blocks = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
-    return [alm.blocks[start : start + blocks] for start in range(0, alm.numblocks[0], blocks)]
+def _is_for_the_cluster(alm: da.Array) -> bool:
+    """Whether the skies lie on the cluster already, or are slow to make and few enough to hold."""
+    summed = any(name.startswith(f"{schema.SIMULATE_TASK}-modes") for name in alm.dask.layers)
+    return bool(distributed.futures_of(alm)) or (summed and alm.nbytes <= _MOST_HANDED_BYTES)
 
 
 def _whitening_cosmology(job: Job) -> Cosmology:
@@ -115,12 +125,15 @@ def network(job: Job) -> Fit:
     if not on_gpu:
         memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
         require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")
+    alm = coefficients(job.skies, job.design.lmax)
     if client is None:
-        fit = task(f"train-{job.kind}", _Training(job, on_worker=False)).compute(scheduler="synchronous")
+        fit = _Training(job, alm, on_worker=False)()
     else:
         if not on_gpu:
             logger.warning("%s trains on a CPU worker, as this cluster has no GPU workers", job.kind)
+        blocks = alm.to_delayed().ravel().tolist() if _is_for_the_cluster(alm) else []
+        work = _Training(job, None if blocks else alm, on_worker=True)
         with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
-            training = task(f"train-{job.kind}", _Training(job, on_worker=True))
+            training = task(f"train-{job.kind}", work, *blocks)
         fit = compute_with_model(training)
     return fit._replace(notes=[*fit.notes, *notes])
