@@ -65,6 +65,19 @@ def test_a_task_that_kills_every_worker_fails_in_one_line(profile):
         client.submit(os._exit, 1, key="doomed").result()
 
 
+def test_a_quick_task_does_not_wait_behind_a_long_one(profile):
+    profile.write_text("local: {workers: 2, threads: 1}\ndashboard_port: 0\n")
+    with td.connect(profile) as client:
+        busy, started, release = min(client.nthreads()), Event(), Event()
+        data = client.submit(bytes, 10**7, workers=[busy])
+        client.gather([client.submit(len, data, pure=False, workers=[busy]) for _ in range(20)])
+        long = client.submit(lambda: started.set() or release.wait(), workers=[busy])
+        started.wait()
+        assert client.submit(len, data).result(timeout=60) == 10**7
+        assert not long.done()
+        release.set()
+
+
 def test_a_lasting_cluster(topodask, profile, until):
     started = topodask("cluster", "start", profile).stdout
     folder = ClusterFolder.named("default")

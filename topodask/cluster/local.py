@@ -14,6 +14,7 @@ from distributed.core import Status
 
 from .profile import Profile
 from .settings import LOOPBACK, thread_environment
+from .stealing import scheduler_options
 
 
 @contextmanager
@@ -83,5 +84,6 @@ def local_cluster(profile: Profile, **options: Any) -> LocalCluster:
         dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
         worker_class=_ScriptSafeNanny,
         env=thread_environment(profile.local.threads),
+        scheduler_kwargs=scheduler_options(),
         **options,
     )

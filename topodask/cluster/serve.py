@@ -25,6 +25,7 @@ from .local import any_free_port, local_cluster
 from .pool import Pool
 from .profile import Profile, load_profile
 from .settings import LOOPBACK, TOPIC, ClusterError, capacity, dask_settings
+from .stealing import scheduler_options
 
 _STEP = 0.5  # seconds
 
@@ -43,6 +44,7 @@ async def _scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[S
         protocol="tls",
         security=folder.security(),
         dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
+        **scheduler_options(),
     ) as scheduler:
         yield scheduler
 

@@ -1,0 +1,23 @@
+"""Work stealing that leaves no task waiting behind a training."""
+
+from typing import Any
+
+import dask
+from distributed.scheduler import DEFAULT_EXTENSIONS, TaskState
+from distributed.stealing import WorkStealing
+
+
+class _AnyTask(WorkStealing):
+    """Dask never moves a task that is 360 times quicker than the move, though it may wait for hours."""
+
+    def steal_time_ratio(self, ts: TaskState) -> tuple[float, int]:
+        ratio, level = super().steal_time_ratio(ts)
+        if ratio is None or level is None:
+            return self.cost_multipliers[-1], len(self.cost_multipliers) - 1
+        return ratio, level
+
+
+def scheduler_options() -> dict[str, Any]:
+    """The arguments that give a scheduler this stealing, unless Dask's settings turn stealing off."""
+    steals = dask.config.get("distributed.scheduler.work-stealing")
+    return {"extensions": DEFAULT_EXTENSIONS | {"stealing": _AnyTask}} if steals else {}
