@@ -78,6 +78,24 @@ def test_a_quick_task_does_not_wait_behind_a_long_one(profile):
         release.set()
 
 
+def test_a_task_does_not_wait_on_a_worker_that_once_had_the_least_to_do(profile):
+    profile.write_text(
+        "local: {workers: 2, threads: 1}\ndashboard_port: 0\n"
+        "dask: {distributed.scheduler.default-task-durations: {other: 1h}}"
+    )
+    with td.connect(profile) as client:
+        (busy, free), started, release = sorted(client.nthreads()), Event(), Event()
+        data = client.submit(bytes, 10, workers=[busy])
+        wait(data)
+        other = client.submit(lambda: started.wait() and time.sleep(1), key="other", workers=[free])
+        long = client.submit(lambda: started.set() or release.wait(), workers=[busy])
+        started.wait()
+        assert client.submit(len, data).result(timeout=60) == 10
+        assert other.done()
+        assert not long.done()
+        release.set()
+
+
 def test_a_lasting_cluster(topodask, profile, until):
     started = topodask("cluster", "start", profile).stdout
     folder = ClusterFolder.named("default")
