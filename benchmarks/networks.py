@@ -10,17 +10,21 @@ import tempfile
 import time
 from pathlib import Path
 
-import keras
 import numpy as np
 from timing import cpu_seconds, show
 
 import topodask as td
-from topodask.learn.networks import fit
-from topodask.learn.networks.network import CVNN, as_pairs
+from topodask.learn.networks.network import CVNN, as_pairs, require_keras
 from topodask.learn.networks.spool import Spool
 from topodask.physics.harmonics import from_real, real_size
 from topodask.study.training.kinds import KINDS, check_options, load
 from topodask.study.training.rows import coefficients
+
+require_keras()  # the peers get the same settings of TensorFlow
+
+import keras  # noqa: E402
+
+from topodask.learn.networks import fit  # noqa: E402
 
 EPOCHS = 5
 CVNN_PRODUCTS = 5.5e9  # real multiplications in one sky's forward pass; training takes three times as many
@@ -81,7 +85,7 @@ def beside_the_package(python, batch, steps=1):
         )
     square = np.ones((2048, 2048), np.float32)
     products = cpu_seconds(lambda: square @ square) / 2048**3 * 3 * CVNN_PRODUCTS * batch
-    show("  its products alone, at the speed of sgemm", products)
+    show("  Table 4's products, taken directly at the speed of sgemm", products)
 
 
 def cvnn_step(batch, steps, precision):

@@ -13,7 +13,7 @@ from topodask.study.training.kinds import check_options
 
 keras = pytest.importorskip("keras")
 
-from topodask.learn.networks import architectures, fit, layers, saliency  # noqa: E402
+from topodask.learn.networks import architectures, fit, layers, plans, saliency  # noqa: E402
 
 
 def output_of(model, layer, alm):
@@ -47,7 +47,38 @@ def test_cvnn_is_table_4(weightless):
     model = weightless("cvnn")
     assert model.count_params() == 9_319_880
     sides = [layer.output.shape[1] for layer in model.layers if len(layer.output.shape) == 4][1:]
-    assert sides == [207, 205, 203, 101, 99, 98, 49, 47, 47, 45, 22, 20, 20, 18, 9, 7, 7, 5, 5, 3, 1]
+    assert sides == [207, 186, 184, 182, 91, 89, 88, 44, 42, 42, 40, 20, 18, 18, 16, 8, 6, 6, 4, 4, 2, 1]
+
+
+def test_cvnn_gives_the_same_from_the_whole_image(new_network, random_alm, monkeypatch):
+    skies, cropped = as_pairs(random_alm(2, 19)), new_network("cvnn", 19, width=0.03)
+    monkeypatch.setattr(plans, "cvnn_view", lambda design: ("valid", 207))
+    whole = new_network("cvnn", 19, width=0.03)
+    sides = [layer.output.shape[1] for layer in whole.layers if len(layer.output.shape) == 4][2:]
+    assert sides == [
+        207,
+        205,
+        203,
+        101,
+        99,
+        98,
+        49,
+        47,
+        47,
+        45,
+        22,
+        20,
+        20,
+        18,
+        9,
+        7,
+        7,
+        5,
+        5,
+        3,
+        1,
+    ]  # Table 4
+    np.testing.assert_allclose(cropped(skies), whole(skies), rtol=1e-4)
 
 
 def test_resnet_is_resnet_50_with_the_papers_head(weightless):
@@ -99,10 +130,14 @@ def test_the_image_is_the_whitened_outer_product(new_network, random_alm, fields
     np.testing.assert_allclose(three, np.dstack([abs(image), image.real, image.imag]), atol=1e-4)
 
 
-def test_the_complex_convolution_is_complex_arithmetic():
-    rng, layer = np.random.default_rng(1), layers.ComplexConv2D(2, 3, relu=False, seed=1)
-    image = rng.standard_normal((5, 5, 3)) + 1j * rng.standard_normal((5, 5, 3))
-    (found,) = np.array(layer(np.dstack([image.real, image.imag])[None]))
+# From 32 channels on it takes Winograd's method, here with whole tiles and with parts of them.
+@pytest.mark.parametrize(
+    ("side", "size", "channels"), [(5, 3, 3), (10, 3, 32), (13, 3, 32), (3, 3, 32), (11, 2, 32)]
+)
+def test_the_complex_convolution_is_complex_arithmetic(side, size, channels):
+    rng, layer = np.random.default_rng(1), layers.ComplexConv2D(2, size, relu=False, seed=1)
+    images = rng.standard_normal((3, side, side, 2 * channels)).view(complex)
+    image, found = images[1], np.array(layer(np.concatenate([images.real, images.imag], axis=-1)))[1]
     kernel = layer.kernel.numpy()[0] + 1j * layer.kernel.numpy()[1]
     expected = np.dstack([correlate(image, kernel[..., unit].conj(), "valid") for unit in range(2)])
     np.testing.assert_allclose(found, np.dstack([expected.real, expected.imag]), atol=1e-5)

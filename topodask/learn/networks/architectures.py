@@ -123,7 +123,9 @@ def _resnet_base(build: _Builder, shape: tuple[int, ...]) -> keras.Model:
             name, strides = f"conv{stage}_block{block}", 2 if block == 1 and stage > 2 else 1
             shortcut = normalised(x, f"{name}_0", 4 * filters, 1, strides=strides) if block == 1 else x
             x = relu(normalised(x, f"{name}_1", filters, 1, strides=strides))
-            x = relu(normalised(x, f"{name}_2", filters, 3, padding="same"))
+            # On some CPUs oneDNN is a hundred times slower if it must pad an image smaller than the kernel.
+            x, padding = (build.plain(layers.ZeroPadding2D, 1)(x), "valid") if x.shape[1] < 3 else (x, "same")
+            x = relu(normalised(x, f"{name}_2", filters, 3, padding=padding))
             x = relu(build.plain(layers.Add)([shortcut, normalised(x, f"{name}_3", 4 * filters, 1)]))
     return keras.Model(image, x, name=BASE)
 
@@ -142,7 +144,8 @@ def resnet(design: Design, spectra: NDArray[Any]) -> keras.Model:
 
 def cvnn(design: Design, spectra: NDArray[Any]) -> keras.Model:
     build = _Builder(design)
-    x, padding = build.image(spectra, modulus=False), plans.cvnn_padding(design)
+    x, (padding, side) = build.image(spectra, modulus=False), plans.cvnn_view(design)
+    x = build.plain(layers.Cropping2D, [(0, x.shape[1] - side)] * 2)(x)
     for stage, convolutions in enumerate(plans.CVNN_STAGES, 1):
         for number, (filters, kernel) in enumerate(convolutions, 1):
             name = f"conv{stage}_{number}"

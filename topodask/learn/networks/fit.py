@@ -1,6 +1,7 @@
 """Training one network from a spool. An epoch follows from the seed and its number, so a resume is exact."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ...physics.rotation import rotate_alm, uniform_angles
 from ..classifier import Arrays, Design
 from . import architectures
 from .checkpoint import HISTORY, Checkpoint, Progress
+from .layers import has_gpu
 from .network import Network, as_pairs, predict, set_weights, weight_arrays
 from .saliency import input_gradients, saliency
 from .spool import Spool
@@ -78,7 +80,10 @@ def compile_logits(model: keras.Model, design: Design, steps: int) -> keras.Mode
 
 def _load_base(model: keras.Model, path: str) -> None:
     try:
-        model.get_layer(architectures.BASE).load_weights(path)
+        with warnings.catch_warnings():
+            # Keras warns of its own lists of layers. A layer whose weights are missing is an error.
+            warnings.filterwarnings("ignore", "Skipping nested container")
+            model.get_layer(architectures.BASE).load_weights(path)
     except (OSError, ValueError) as error:
         raise InputError(
             f"weights: {path} does not hold a ResNet-50 base of this width ({str(error).splitlines()[0]})"
@@ -105,8 +110,7 @@ def run_epoch(
 
 
 def _device() -> str:
-    on_gpu = any("gpu" in device.lower() for device in keras.distribution.list_devices())
-    return f"trained on a {'GPU' if on_gpu else 'CPU'}, with {keras.backend.backend()}"
+    return f"trained on a {'GPU' if has_gpu() else 'CPU'}, with {keras.backend.backend()}"
 
 
 def fit(

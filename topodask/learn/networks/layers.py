@@ -7,7 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
+from . import winograd
+
 _serializable = keras.saving.register_keras_serializable("topodask")
+
+
+def has_gpu() -> bool:
+    return any("gpu" in device.lower() for device in keras.distribution.list_devices())
 
 
 def _modulus(real: Any, imaginary: Any) -> Any:
@@ -107,6 +113,14 @@ class ComplexConv2D(ComplexDense):
         self.window, self.padding = (size, size), padding
 
     def apply(self, inputs: Any, kernel: Any) -> Any:
+        size, _, channels, _ = kernel.shape
+        if self.padding == "same" and inputs.shape[1] < size:  # oneDNN can be a hundred times slower at this
+            inputs = ops.pad(inputs, [(0, 0), *[((size - 1) // 2, size // 2)] * 2, (0, 0)])
+            return ops.conv(inputs, kernel, data_format="channels_last")
+        # A GPU's library has the method already, and 16 bits are too few for it.
+        suits = self.padding == "valid" and self.compute_dtype == "float32" and not has_gpu()
+        if suits and size in (2, 3) and channels >= 64:
+            return winograd.convolve(inputs, kernel)
         return ops.conv(inputs, kernel, padding=self.padding, data_format="channels_last")
 
     def get_config(self) -> dict[str, Any]:

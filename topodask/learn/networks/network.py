@@ -1,6 +1,7 @@
 """A trained network as plain arrays. Keras loads only when one is built."""
 
 import importlib.util
+import os
 import threading
 from typing import Any
 
@@ -15,8 +16,12 @@ _predicting = threading.Lock()
 
 
 def require_keras() -> None:
+    """Call this before Keras is imported."""
     if importlib.util.find_spec("keras") is None:
         raise TopodaskError("the networks need Keras: pip install 'topodask[networks]', or 'topodask[gpu]'")
+    # TensorFlow takes oneDNN only on CPUs with AVX-512, though it makes others up to four times as fast.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 
 def as_pairs(alm: NDArray[Any]) -> NDArray[np.float32]:

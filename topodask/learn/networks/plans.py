@@ -78,12 +78,20 @@ def image_side(design: Design) -> int:
     return len(design.fields) * (alm_size(design.lmax) - alm_size(LMIN - 1))
 
 
-def cvnn_padding(design: Design) -> str:
-    """Table 4's unpadded convolutions, or padded ones for an image that those would shrink to nothing."""
-    side = image_side(design)
-    for stage in CVNN_STAGES:
-        side = (side - sum(kernel - 1 for _, kernel in stage)) // 2
-    return "valid" if side > 0 else "same"
+def cvnn_view(design: Design) -> tuple[str, int]:
+    """The padding of the convolutions, and the side of the image's corner that reaches the output.
+
+    Table 4's are unpadded, and each pooling drops an odd last row. An image that they would shrink to nothing
+    gets padded ones.
+    """
+    side, borders = image_side(design), [sum(kernel - 1 for _, kernel in stage) for stage in CVNN_STAGES]
+    for border in borders:
+        side = (side - border) // 2
+    if side <= 0:
+        return "same", image_side(design)
+    for border in reversed(borders):
+        side = 2 * side + border
+    return "valid", side
 
 
 def _cost(design: Design, rows: int, *, products: float, parameters: float, activations: float) -> Cost:
@@ -110,6 +118,6 @@ def resnet_cost(design: Design, rows: int) -> Cost:
 
 
 def cvnn_cost(design: Design, rows: int) -> Cost:
-    area, width = image_side(design) ** 2, design.settings["width"]
+    area, width = cvnn_view(design)[1] ** 2, design.settings["width"]
     products, activations = area * 145_000 * width**2, area * (10 + 500 * width)
     return _cost(design, rows, products=products, parameters=9.3e6 * width**2, activations=activations)

@@ -17,7 +17,8 @@ def input_gradients(
     classes = logits.output.shape[-1]
     contrasts = (np.eye(classes)[truth] - 1 / classes).astype(np.float32)
     gradient = ops.grad(lambda skies, contrast: ops.sum(logits(skies, training=False) * contrast))
-    batches = [slice(start, start + batch_size) for start in range(0, len(alm), batch_size)]
+    # No batch is left with one sky, for which oneDNN has only a very slow convolution on some CPUs.
+    batches = np.array_split(np.arange(len(alm)), max(1, len(alm) // batch_size))
     found = (gradient(ops.convert_to_tensor(as_pairs(alm[rows])), contrasts[rows]) for rows in batches)
     return np.concatenate([ops.convert_to_numpy(batch) for batch in found])
 
