@@ -160,7 +160,7 @@ def _scores(
     columns = tuple(tuple(place[member] for member in mixture) for mixture in mixtures)
     scores = da.concatenate(parts, axis=1).rechunk({1: -1})
     chunks = scores.chunks[0], (len(mixtures),)
-    return scores.map_blocks(_mix, columns=columns, chunks=chunks, meta=scores._meta, token="mix-evidence")
+    return scores.map_blocks(_mix, columns=columns, chunks=chunks, meta=scores._meta, token="mix-scores")
 
 
 def _prepare(

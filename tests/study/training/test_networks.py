@@ -173,7 +173,7 @@ def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
     with worker_in_this_process() as client, ThreadPoolExecutor(1) as pool:
         pool.submit(td.train, skies, "cnn1d", **TINY)
         assert started.wait(120)
-        client.cancel([Future(key, client) for key in list(client.futures) if "train-cnn1d" in key])
+        client.cancel([Future(key, client) for key in list(client.futures) if "train_cnn1d" in key])
         assert stopped.wait(60)
 
 

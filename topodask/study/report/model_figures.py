@@ -106,7 +106,8 @@ def _histories(models: list[Results]) -> Figure:
 def _confusions(models: list[Results]) -> Figure:
     count = len(models[0]["scores"]["classes"])
     side = min(2.2 + 0.3 * count, 9)
-    figure, axes_list = panels(len(models), width=side, height=side + 0.2, columns=3 if count <= 6 else 1)
+    columns = 1 if count > 6 else 4 if len(models) == 4 else 3
+    figure, axes_list = panels(len(models), width=side, height=side + 0.2, columns=columns)
     for axes, model in zip(axes_list, models, strict=True):
         scores = model["scores"]
         counts = np.array(scores["confusion"], dtype=float)

@@ -134,6 +134,7 @@ def network(job: Job) -> Fit:
         blocks = alm.to_delayed().ravel().tolist() if _is_for_the_cluster(alm) else []
         work = _Training(job, None if blocks else alm, on_worker=True)
         with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
-            training = task(f"train-{job.kind}", work, *blocks)
+            # After a hyphen, the dashboard would drop a word with a digit.
+            training = task(f"train_{job.kind}", work, *blocks)
         fit = compute_with_model(training)
     return fit._replace(notes=[*fit.notes, *notes])

@@ -56,7 +56,7 @@ def training_features(job: Job) -> Features:
         *(rows.alm.rechunk({0: SCANS_A_TASK}) if job.design.scans else rows.alm, "nfl"),
         new_axes={"c": make.count},
         concatenate=True,
-        token="make-features",
+        token="make-columns",
         meta=np.empty((0, 0), np.float32),
     )
     return Features(values, rows, fitted, notes)
