@@ -65,3 +65,10 @@ def test_ambiguous_yaml_names_the_cause(tmp_path, data, message):
     (tmp_path / "study.yaml").write_bytes(data)
     with pytest.raises(InputError, match=message):
         read_yaml(tmp_path / "study.yaml")
+
+
+def test_work_past_a_cap_on_address_space_is_refused():
+    tilted = "--L 0.9 --alpha 77 --beta 68 --gamma 13 --lmax 100 --fields TE"
+    script = f'ulimit -v 4000000; exec "$0" -m topodask covariance E1 {tilted}'
+    done = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True, timeout=120)
+    assert done.stderr.endswith("GB of memory, and the limit is 4.1 GB\n")

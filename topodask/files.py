@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import resource
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -100,10 +101,16 @@ def cached_arrays(
     return arrays
 
 
-def require_memory(what: str, nbytes: float) -> None:
-    """Refuse work that needs more memory than this process may ever have (RAM, cgroup or ulimit)."""
-    from distributed.system import memory_limit
+def memory_limit() -> int:
+    """The most bytes that this process may ever have: by RAM, cgroup, `ulimit -m` or `ulimit -v`."""
+    from distributed import system
 
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(system.memory_limit(), address_space) if address_space > 0 else system.memory_limit()
+
+
+def require_memory(what: str, nbytes: float) -> None:
+    """Refuse work that needs more memory than this process may ever have."""
     if nbytes > (limit := memory_limit()):
         raise InputError(
             f"{what} needs {nbytes / 1e9:.1f} GB of memory, and the limit is {limit / 1e9:.1f} GB"

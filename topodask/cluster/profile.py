@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, one_of, whole_number
-from ..files import read_yaml
+from ..files import memory_limit, read_yaml
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "profiles").glob("*.yaml"))}
 _WORKER_BYTES = 3 * 10**9  # what the paper's study needs
@@ -149,7 +149,7 @@ def _local(workers: int | None = None, threads: int | None = None, memory: int |
     return LocalWorkers(
         workers=workers,
         threads=threads or max(1, CPU_COUNT // workers),
-        memory=memory or MEMORY_LIMIT // workers,
+        memory=memory or min(MEMORY_LIMIT // workers, memory_limit()),
     )
 
 

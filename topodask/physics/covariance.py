@@ -29,11 +29,11 @@ def real_covariance(
     manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T", *, split: float | None = None
 ) -> BlockMatrix:
     """⟨x xᵀ⟩ with no cutoff in k. `split` is Ewald's range in L_LSS, which changes only the cost."""
-    transfer = transfer_functions(cosmology, whole_number("lmax", lmax, LMIN, MAX_COVARIANCE_LMAX), fields)
+    lmax = whole_number("lmax", lmax, LMIN, MAX_COVARIANCE_LMAX)
     require_memory(
         f"the covariance of {manifold} at lmax={lmax}", covariance_bytes(manifold, cosmology, lmax, fields)
     )
-    group = manifold.group(cosmology)
+    transfer, group = transfer_functions(cosmology, lmax, fields), manifold.group(cosmology)
     symmetry = _coset_symmetry(group, 0)
 
     def within(horizon: float) -> BlockMatrix:

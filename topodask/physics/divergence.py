@@ -5,9 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from ..files import require_memory
 from .blocks import BlockMatrix, Matrix
 from .cosmology import Cosmology
-from .covariance import real_covariance
+from .covariance import covariance_bytes, real_covariance
 from .harmonics import LMIN, real_lm
 from .manifolds import Manifold
 from .transfer import transfer_functions
@@ -26,6 +27,8 @@ def relative_covariance(
     manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T"
 ) -> BlockMatrix:
     """The covariance of whitened skies: the identity for the covering space."""
+    copies = 2 * covariance_bytes(manifold, cosmology, lmax, fields)  # whitening and factoring make more
+    require_memory(f"whitening the covariance of {manifold} at lmax={lmax}", copies)
     matrix = real_covariance(manifold, cosmology, lmax, fields)
     return mix_fields(matrix, whitening(transfer_functions(cosmology, lmax, fields).spectra()))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError
+from ..files import memory_limit
 from ..skies.store import check_save
 from .fields import within
 from .folder import StudyFolder
@@ -139,7 +140,6 @@ def require_compatible(study: Study, folder: StudyFolder) -> None:
 def current_capacity() -> Capacity:
     """The open client's cluster, or this machine as one worker."""
     from dask.system import CPU_COUNT
-    from distributed.system import memory_limit
 
     if (client := current_client()) is None:
         return Capacity(workers=1, threads=CPU_COUNT, memory=memory_limit())
