@@ -1,0 +1,87 @@
+"""Wall time of whole commands, start-up included, and of refusals under a cap on memory.
+
+python benchmarks/commands.py [PROFILE]    with a profile, only the studies, on that cluster
+"""
+
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+from timing import show
+
+CAP = 4 * 2**30
+PAIR = {"torus": {"manifold": "E1", "L": 0.73}, "cover": "E18"}
+TILTED = "--Lx 0.63 --Ly 0.81 --Lz 0.97 --alpha 77 --beta 68 --gamma 13"
+FIFTY = {"L={L}": {"manifold": "E1", "sweep": {"L": {"from": 0.5, "to": 1.48, "step": 0.02}}}}
+FOREST = {"aligned": {"models": {"forest": {"n_estimators": 20}}}}
+
+
+def study(name, classes, n, lmax, experiments=None):
+    datasets = {"skies": {"lmax": lmax, "n": n, "classes": classes}}
+    Path(f"{name}.yaml").write_text(yaml.dump({"seed": 1, "datasets": datasets, "experiments": experiments}))
+    return f"run {name}.yaml --out {name}"
+
+
+def timed(name, words, *more, refused=False, **options):
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "topodask", *words.split(), *more]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    show(name, time.perf_counter() - start)
+    if refused or done.returncode:
+        print(f"    {done.stderr.strip()[-300:]}")
+    assert bool(done.returncode) == refused
+
+
+def studies(cluster):
+    for name, words in {
+        "run: 100 skies, lmax=8, a forest": study("small", PAIR, 50, 8, FOREST),
+        "run: a million skies, lmax=8": study("million", PAIR, 500_000, 8),
+        "run: 64 skies of L=0.05, lmax=300": study("high", {"a": {"manifold": "E1", "L": 0.05}}, 64, 300),
+        "run: fifty classes of 100, lmax=20, a forest": study("fifty", FIFTY, 100, 20, FOREST),
+    }.items():
+        timed(name, words, "--cluster", cluster)
+
+
+def commands():
+    cold = os.environ | {"TOPODASK_CACHE": "cache", "NUMBA_CACHE_DIR": "compiled"}
+    timed("--help", "--help")
+    timed("plan quick", "plan quick")
+    timed("covariance: the first ever, with CAMB and compiling", "covariance E1 --L 0.73 --lmax 8", env=cold)
+    timed("covariance: cube, lmax=8", "covariance E1 --L 0.73 --lmax 8", env=cold)
+    timed("covariance: tilted box, lmax=60, to a file", f"covariance E1 {TILTED} --lmax 60 --out c.nc")
+    timed("run again, for the report alone: fifty classes", "run fifty.yaml --out fifty")
+    timed("status: a million skies", "status million")
+    timed("export: a million skies to .npy", "export million/datasets/skies --out all.npy")
+    model = next(Path("small").glob("models/*/*.model"))
+    timed("predict: 100 skies", f"predict {model} small/datasets/skies")
+    timed("predict: a million skies", f"predict {model} million/datasets/skies")
+
+
+def refusals():
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))
+
+    for name, words in {
+        "lmax=101": "covariance E1 --L 1 --lmax 101",
+        "too small a manifold": "covariance E1 --L 0.001",
+        "a covariance past the cap": f"covariance E1 {TILTED} --lmax 100 --fields TE",
+        "a billion skies": study("billion", PAIR, 10**9, 8),
+        "a hopeless mode sum": study("hopeless", {"a": {"manifold": "E1", "L": 30}}, 10**6, 300),
+        "a forest past the cap": study("wide", PAIR, 100_000, 100, FOREST),
+    }.items():
+        timed(f"refusing {name}", words, refused=True, preexec_fn=cap)
+
+
+if __name__ == "__main__":
+    profile = sys.argv[1:] and str(Path(sys.argv[1]).absolute())
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        studies(profile or "local")
+        if not profile:
+            commands()
+            refusals()
