@@ -118,7 +118,7 @@ class Forest(_Trees):
     def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
         # The forest's own method takes longer to hand out each tree than the tree takes on a block of skies.
         features, trees = self.features(alm), self.estimator.estimators_
-        return sum(tree.tree_.predict(features) for tree in trees) / len(trees)
+        return np.divide(sum(tree.tree_.predict(features) for tree in trees), len(trees))
 
     def build(self) -> Any:
         from sklearn.tree import DecisionTreeClassifier

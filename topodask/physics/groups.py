@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +48,8 @@ def lattice_points(basis: Array, radius: float) -> NDArray[np.int64]:
 
 def _remainder(vectors: Array, basis: Array, dual: Array | None = None) -> Array:
     """What is left of vectors after taking away a nearby lattice point. Rounding never decides a tie."""
-    dual = np.linalg.pinv(basis) if dual is None else dual
-    return vectors - np.floor(vectors @ dual + 0.5 - TOLERANCE) @ basis
+    steps = vectors @ (np.linalg.pinv(basis) if dual is None else dual)
+    return vectors - np.floor(steps + 0.5 - TOLERANCE) @ basis
 
 
 def _reduced(basis: Array) -> Array:
@@ -109,7 +110,7 @@ class Group:
         return math.sqrt(np.linalg.det(self.lattice @ self.lattice.T))
 
     @functools.cached_property
-    def _dual(self) -> Array:
+    def _dual(self) -> NDArray[Any]:
         return np.linalg.pinv(self.lattice)
 
     @property
