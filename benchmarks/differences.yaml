@@ -34,7 +34,7 @@ experiments:
     rotation: random
     copies: 10
     models:
-      xgboost: {n_estimators: 150, learning_rate: 0.2}
+      xgboost: {n_estimators: 150, learning_rate: 0.2, max_bin: 32, colsample_bytree: 0.3}
   both leaks: {<<: *clean, dataset: cut, split: row, baseline: clean}
   all rounds: {<<: *clean, lmax: 30, models: [xgboost]}
 

@@ -78,18 +78,14 @@ def beside_the_package(python, batch, steps=1):
     printed = subprocess.run(
         [python, script, "time", str(batch), str(steps)], check=True, stdout=subprocess.PIPE
     )
-    for precision in ("float32", "mixed_bfloat16"):
-        seconds = cvnn_step(batch, steps, precision)
-        show(
-            f"cvnn, {precision}, a step of {batch} skies", seconds, float(printed.stdout.split()[-1]), "cvnn"
-        )
+    show(f"cvnn, a step of {batch} skies", cvnn_step(batch, steps), float(printed.stdout.split()[-1]), "cvnn")
     square = np.ones((2048, 2048), np.float32)
     products = cpu_seconds(lambda: square @ square) / 2048**3 * 3 * CVNN_PRODUCTS * batch
     show("  Table 4's products, taken directly at the speed of sgemm", products)
 
 
-def cvnn_step(batch, steps, precision):
-    design = check_options("cvnn", batch_size=batch, precision=precision).design(4, 19, "T")
+def cvnn_step(batch, steps):
+    design = check_options("cvnn", batch_size=batch).design(4, 19, "T")
     rows = np.arange(batch * steps)
     trainer = fit.compile_logits(CVNN.untrained(design, np.ones((1, 20))), design, steps)
     with Spool(design.sky_shape) as spool:

@@ -11,6 +11,7 @@ from .features import CoefficientFeatures
 
 # The features of one block of the blockwise forest.
 BLOCK_BYTES = 2**28
+_MOST_SKETCH_BYTES = 2**31
 
 
 class Cost(NamedTuple):
@@ -67,6 +68,18 @@ def forest(design: Design, rows: int) -> Cost:
     return Cost(trees * a_tree, 2 * matrix_bytes(design, rows), trees * nodes * (32 + 4 * design.n_classes))
 
 
+def _sketch_bytes(design: Design, rows: int) -> int:
+    """What XGBoost takes to find the edges of its bins."""
+    return 20 * feature_count(design) * min(rows, 160 * design.settings["max_bin"])
+
+
+def sketch_step(design: Design, rows: int) -> int:
+    """The edges come from every so-manyth row. At ℓmax = 100 all rows would take 8 GB."""
+    if _sketch_bytes(design, rows) <= _MOST_SKETCH_BYTES:
+        return 1
+    return math.ceil(20 * feature_count(design) * rows / _MOST_SKETCH_BYTES)
+
+
 @_with_scans
 def xgboost(design: Design, rows: int) -> Cost:
     settings, cells = design.settings, rows * feature_count(design)
@@ -74,6 +87,8 @@ def xgboost(design: Design, rows: int) -> Cost:
     leaves = min(2 ** min(settings["max_depth"], 40), rows)
     bins = feature_count(design) * settings["max_bin"] * leaves
     a_tree = 1e-9 * cells * math.log2(leaves) / 2 + 2e-9 * bins * settings["colsample_bytree"]
+    # The sketch is gone before the histograms come, one for each leaf and each fork.
+    working = max(min(_sketch_bytes(design, rows), _MOST_SKETCH_BYTES), 2 * 16 * bins)
     return Cost(
-        1e-7 * cells + trees * a_tree, 2.5 * matrix_bytes(design, rows) + 16 * bins, trees * leaves * 70
+        1e-7 * cells + trees * a_tree, 2.5 * matrix_bytes(design, rows) + working, trees * leaves * 70
     )

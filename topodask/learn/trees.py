@@ -97,6 +97,12 @@ def new_booster(design: Design) -> Any:
     return XGBClassifier(random_state=design.library_seed, importance_type="gain", **settings)
 
 
+def booster_parameters(design: Design) -> dict[str, Any]:
+    """What `xgboost.train` needs to do as `new_booster` would."""
+    classes = {"objective": "multi:softprob", "num_class": design.n_classes} if design.n_classes > 2 else {}
+    return new_booster(design).get_xgb_params() | classes
+
+
 def booster_arrays(booster: Any) -> Arrays:
     """An `xgboost.Booster` in XGBoost's own UBJSON format."""
     return {"booster": np.frombuffer(booster.save_raw("ubj"), np.uint8)}

@@ -62,6 +62,19 @@ def test_the_spread_forest_is_scikit_learns_own(models, skies, monkeypatch):
     np.testing.assert_allclose(model.estimator.feature_importances_, whole.feature_importances_, atol=1e-6)
 
 
+def test_the_booster_is_xgboosts_own_unless_its_bins_would_take_too_much_memory(models, skies, monkeypatch):
+    model = models["xgboost"]
+    design, trained = model.classifier.design, np.isin(skies["parent"], model.seen_parents)
+    features = feature_map(design, {})(skies.alm.values[:, None])
+    plain = trees.new_booster(design).fit(features[trained], schema.classes_of(skies)[1][trained])
+    np.testing.assert_array_equal(model.predict_proba(skies), plain.predict_proba(features))
+
+    monkeypatch.setattr("topodask.learn.costs._MOST_SKETCH_BYTES", 2**17)
+    sampled = td.train(skies, "xgboost", **SMALL["xgboost"])
+    assert (sampled.predict_proba(skies) != model.predict_proba(skies)).any()
+    assert sampled.scores.accuracy > 0.9
+
+
 @both_kinds
 def test_chunks_and_scheduler_change_nothing(models, skies, kind):
     with dask.config.set(scheduler="synchronous"):

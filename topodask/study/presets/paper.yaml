@@ -1,6 +1,6 @@
 description: >-
   The whole of Tamosiunas et al. (COMPACT), arXiv:2404.01236, at full size, with exact skies and splits by
-  parent. It needs a cluster with GPUs, and CPU workers of 12 GB.
+  parent. It needs a cluster with GPUs, and CPU workers of 16 GB.
 seed: 1
 side_by_side: 8
 

@@ -128,7 +128,13 @@ def blockwise_forest(job: Job) -> Fit:
 
 
 def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Arrays:
-    return trees.booster_arrays(trees.new_booster(design).fit(features, truth).get_booster())
+    import xgboost
+
+    bins, step = design.settings["max_bin"], costs.sketch_step(design, len(features))
+    edges = xgboost.QuantileDMatrix(features[::step], max_bin=bins) if step > 1 else None
+    matrix = xgboost.QuantileDMatrix(features, truth, max_bin=bins, ref=edges)
+    rounds = design.settings["n_estimators"]
+    return trees.booster_arrays(xgboost.train(trees.booster_parameters(design), matrix, rounds))
 
 
 def booster(job: Job) -> Fit:
@@ -151,15 +157,13 @@ def shared_booster(job: Job) -> Fit:
     distributed.wait(values)
     holders = {address for addresses in client.who_has(values).values() for address in addresses}
     tracker = Config(tracker_host_ip=distributed.comm.get_address_host(client.scheduler.address))
-    local = trees.new_booster(job.design).set_params(n_jobs=threads_a_task())
-    parameters = local.get_xgb_params()
-    if job.design.n_classes > 2:
-        parameters |= {"objective": "multi:softprob", "num_class": job.design.n_classes}
+    parameters = trees.booster_parameters(job.design) | {"n_jobs": threads_a_task()}
+    bins, rounds = job.design.settings["max_bin"], job.design.settings["n_estimators"]
     truth = da.from_array(features.rows.truth, chunks=values.chunks[:1])
 
     def boost() -> Any:
-        matrix = xgboost.dask.DaskQuantileDMatrix(client, values, truth, max_bin=local.max_bin)
-        return xgboost.dask.train(client, parameters, matrix, local.n_estimators, coll_cfg=tracker)["booster"]
+        matrix = xgboost.dask.DaskQuantileDMatrix(client, values, truth, max_bin=bins)
+        return xgboost.dask.train(client, parameters, matrix, rounds, coll_cfg=tracker)["booster"]
 
     note = "trained by xgboost.dask: the result depends slightly on how the skies lay on the workers"
     return features.fit(trees.booster_arrays(_unless_a_worker_leaves(client, holders, boost)), note)
