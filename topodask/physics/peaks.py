@@ -97,7 +97,7 @@ def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Arr
     """f less its central value within a cell, as coefficients of the powers of (θ, ψ, φ) in steps."""
     (rows, columns), taps = values.shape[1:], matrix.shape[1]
     patch, centre, back = np.empty((taps, taps, taps), np.float32), values[i, j, k], taps // 2 - 1
-    # Unsigned indices spare the test for negative ones, which costs as much as the copy.
+    # Unsigned indices spare the test for negative ones.
     places = np.empty((2, taps), np.uint64)
     for tap in range(taps):
         places[0, tap], places[1, tap] = (j + tap - back) % rows, (k + tap - back) % columns

@@ -11,7 +11,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 _TILE = 4
-_POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these lose the fewest digits
+_POINTS = (0, 1, -1, 0.5, -2)  # and infinity
 
 
 def _transforms(size: int) -> list[NDArray[np.float32]]:
