@@ -11,7 +11,7 @@ from .cosmology import Cosmology
 from .covariance import covariance_bytes, real_covariance
 from .harmonics import LMIN, real_lm
 from .manifolds import Manifold
-from .transfer import transfer_functions
+from .transfer import Transfer, transfer_functions
 
 SINGULAR = 1e-10
 """A whitened eigenvalue below this is zero: skies in single precision cannot tell it from zero."""
@@ -30,7 +30,12 @@ def relative_covariance(
     copies = 2 * covariance_bytes(manifold, cosmology, lmax, fields)  # whitening and factoring make more
     require_memory(f"whitening the covariance of {manifold} at lmax={lmax}", copies)
     matrix = real_covariance(manifold, cosmology, lmax, fields)
-    return mix_fields(matrix, whitening(transfer_functions(cosmology, lmax, fields).spectra()))
+    return relative_to_cover(matrix, transfer_functions(cosmology, lmax, fields))
+
+
+def relative_to_cover(matrix: BlockMatrix, transfer: Transfer) -> BlockMatrix:
+    """The same, from a covariance in µK²."""
+    return mix_fields(matrix, whitening(transfer.spectra()))
 
 
 def mix_fields(matrix: BlockMatrix, weights: NDArray[np.float64]) -> BlockMatrix:

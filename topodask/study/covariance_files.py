@@ -14,7 +14,7 @@ from ..errors import InputError, one_of
 from ..files import atomic_path
 from ..physics.cosmology import Cosmology
 from ..physics.covariance import unit_variance
-from ..physics.divergence import divergences, mix_fields, whitening
+from ..physics.divergence import divergences, relative_to_cover
 from ..physics.harmonics import LMIN, real_index, real_size
 from ..physics.manifolds import Manifold
 from ..physics.transfer import transfer_functions
@@ -44,7 +44,7 @@ def write_covariance(
 
     matrix, real = theory.in_both_bases(manifold, cosmology, lmax, fields)
     transfer = transfer_functions(cosmology, lmax, fields)
-    forward, reverse = divergences(mix_fields(real, whitening(transfer.spectra())))
+    forward, reverse = divergences(relative_to_cover(real, transfer))
     unit = unit_variance(transfer)
     title = f"{manifold}\nKL from the covering space {forward:.4g}, and in reverse {reverse:.4g}"
     png = _picture(_magnitudes(matrix.values, unit), lmax, fields, title)
