@@ -26,6 +26,7 @@ nav:
       - models.md
       - networks.md
       - orientation.md
+      - reading.md
       - real-skies.md
       - studies.md
       - clusters.md

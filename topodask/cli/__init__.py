@@ -1,14 +1,13 @@
 """The `topodask` command. Each module here parses, calls and prints."""
 
-import importlib
 import io
-import pkgutil
 import sys
 from typing import Any
 
 import click
 
 from ..errors import TopodaskError
+from . import clusters, covariance, skies, studies
 
 
 class _Commands(click.Group):
@@ -29,6 +28,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack ℓ
 
 
-for _module in pkgutil.iter_modules(__path__):
-    for _command in importlib.import_module(f"{__name__}.{_module.name}").COMMANDS:
-        main.add_command(_command)
+for _command in (*clusters.COMMANDS, *covariance.COMMANDS, *skies.COMMANDS, *studies.COMMANDS):
+    main.add_command(_command)

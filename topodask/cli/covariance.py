@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import InputError
-from ..files import read_yaml
+from ..yaml_files import read_yaml
 
 if TYPE_CHECKING:
     from ..physics.cosmology import Cosmology

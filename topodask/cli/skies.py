@@ -1,8 +1,6 @@
 """`search`, `predict` and `export`."""
 
-import functools
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +8,14 @@ import click
 
 from ..errors import InputError, real_number, whole_number
 from .covariance import read_cosmology
+from .reading import given, reading_options
 
 _PATH = click.Path(path_type=Path)
-
-_READING = (
-    click.option("--unit", help="K, mK or uK; needed unless the header states it."),
-    click.option("--fwhm", "--fwhm-arcmin", "fwhm_arcmin", type=float, help="The beam, in arcminutes."),
-    click.option("--mask", type=_PATH, help="A HEALPix map with 1 where the sky is kept."),
-    click.option(
-        "--noise", "--noise-uk-arcmin", "noise_uk_arcmin", type=float, help="White noise, in µK·arcmin."
-    ),
-    click.option(
-        "--nested/--ring", default=None, help="The map's ordering.  [default: the header's, or RING]"
-    ),
-    click.option(
-        "--pixel-window/--no-pixel-window", default=None, help="Whether pixels are averages.  [default: yes]"
-    ),
-)
-
-
-def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_READING), command)
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 @click.command()
 @click.argument("sky", metavar="MAP", type=_PATH)
-@_reading_options
+@reading_options
 @click.option("--lmax", default=30, help="From 2 to 60.")
 @click.option("--fields", default="T", help="T, or TE for a map with Q and U.")
 @click.option("--manifold", "topology", default="E1", help="E1 to E17. The size is its L.")
@@ -98,7 +74,7 @@ def search(
 
     require_room(out, overwrite=overwrite)
     grid, model = _sizes(sizes), read_cosmology(cosmology)
-    skies = read_sky(sky, **_given(reading))
+    skies = read_sky(sky, **given(reading))
     if skies.sizes["sample"] > 1:
         raise InputError(f"{sky} holds {skies.sizes['sample']:,} skies, and a report is of one")
     # Bad input is refused here, before a cluster starts.
@@ -129,7 +105,7 @@ def _sizes(text: str) -> list[float]:
 @click.command()
 @click.argument("model", type=_PATH)
 @click.argument("sky", type=_PATH)
-@_reading_options
+@reading_options
 @click.option("--lmax", type=int, help="Cut a file of coefficients, or a dataset, to the model's.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of CSV.")
 def predict(model: Path, sky: Path, lmax: int | None, as_json: bool, **reading: Any) -> None:
@@ -145,7 +121,7 @@ def predict(model: Path, sky: Path, lmax: int | None, as_json: bool, **reading: 
     from ..skies.store import open_dataset
     from ..study.training.model import load_model
 
-    loaded, options = load_model(model), _given(reading)
+    loaded, options = load_model(model), given(reading)
     if not sky.is_dir():
         own = loaded.instrument["lmax"] if loaded.instrument else loaded.lmax
         skies = read_sky(sky, lmax=lmax or own, fields=loaded.fields, **options)

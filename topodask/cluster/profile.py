@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, one_of, whole_number
-from ..files import memory_limit, read_yaml
+from ..files import memory_limit
+from ..yaml_files import read_yaml
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "profiles").glob("*.yaml"))}
 _WORKER_BYTES = 3 * 10**9  # what the paper's study needs

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cache import cached_arrays
 from ..errors import InputError, one_of, real_number
-from ..files import cached_arrays
 
 PIVOT = 0.05
 """Where As, ns and nrun are given, in 1/Mpc."""

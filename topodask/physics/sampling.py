@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cache import cached_arrays
 from ..errors import TopodaskError
-from ..files import cached_arrays, require_memory
+from ..files import require_memory
 from .blocks import Matrix
 from .cosmology import Cosmology
 from .covariance import block_indices, covariance_bytes, real_covariance, unit_variance

@@ -21,8 +21,9 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
+from ..cache import cached_arrays
 from ..errors import InputError
-from ..files import cached_arrays, require_memory
+from ..files import require_memory
 from . import harmonics, pixels
 from .cosmology import Cosmology
 from .transfer import MAX_LMAX, transfer_functions

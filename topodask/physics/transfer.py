@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cache import cached_arrays
 from ..errors import one_of, whole_number
-from ..files import cached_arrays
 from .cosmology import Cosmology
 from .harmonics import FIELDS, LMIN
 

@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..files import read_yaml
+from ..yaml_files import read_yaml
 from .presets import preset_path
 from .spec import Study
 

@@ -14,8 +14,8 @@ import distributed
 import numpy as np
 from numpy.typing import NDArray
 
+from ...cache import cache_folder
 from ...errors import InputError, TopodaskError
-from ...files import cache_folder
 from ...learn.classifier import Design
 from ...learn.networks.checkpoint import Progress
 from ...learn.networks.network import require_keras

@@ -1,0 +1,33 @@
+"""The options that say how a map is read, which several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+_PATH = click.Path(path_type=Path)
+
+_READING = (
+    click.option("--unit", help="K, mK or uK; needed unless the header states it."),
+    click.option("--fwhm", "--fwhm-arcmin", "fwhm_arcmin", type=float, help="The beam, in arcminutes."),
+    click.option("--mask", type=_PATH, help="A HEALPix map with 1 where the sky is kept."),
+    click.option(
+        "--noise", "--noise-uk-arcmin", "noise_uk_arcmin", type=float, help="White noise, in µK·arcmin."
+    ),
+    click.option(
+        "--nested/--ring", default=None, help="The map's ordering.  [default: the header's, or RING]"
+    ),
+    click.option(
+        "--pixel-window/--no-pixel-window", default=None, help="Whether pixels are averages.  [default: yes]"
+    ),
+)
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_READING), command)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
