@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..errors import InputError, one_of, whole_number
-from ..files import PARTIAL_SUFFIX, require_memory
+from ..files import PARTIAL_SUFFIX, csv_text, require_memory
 from ..physics import pixels, telescope
 from . import schema, shards
 from .instrument import MAX_NSIDE
@@ -62,7 +62,8 @@ def export(
                 name: values.values for name, values in skies.coords.items() if values.dims == ("sample",)
             }
             del columns["provenance"]
-            pd.DataFrame({"file": files, **columns}).to_csv(folder / "skies.csv", index=False)
+            table = pd.DataFrame({"file": files, **columns})
+            (folder / "skies.csv").write_text(csv_text(table, index=False), encoding="utf-8")
         (folder / files[0] if single else folder).replace(path)
     return path
 
