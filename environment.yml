@@ -27,6 +27,7 @@ dependencies:
   - python-xxhash
   - pyyaml
   - rich
+  - ruamel.yaml
   - scikit-learn
   - scipy
   - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
