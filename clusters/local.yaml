@@ -1,4 +1,4 @@
-# Worker processes on this machine, with every port on loopback.
+# Worker processes on this machine, on loopback and with mutual TLS.
 # With nothing set: one worker a core, as long as each can have 3 GB.
 local:
   # workers: 4

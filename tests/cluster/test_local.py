@@ -104,7 +104,8 @@ def test_a_lasting_cluster(topodask, profile, until):
     assert f"ssh -N -L {port}:127.0.0.1:{port} " in started
     assert "Workers:   1" in topodask("cluster", "status").stdout
     assert "running already" in topodask("cluster", "start", profile, check=False).stderr
-    assert [path.stat().st_mode & 0o077 for path in (folder.keys, *folder.keys.iterdir())] == [0, 0, 0]
+    secrets = (folder.scheduler_file, folder.keys, *folder.keys.iterdir())
+    assert [path.stat().st_mode & 0o077 for path in secrets] == [0, 0, 0, 0]
 
     # By name, by address and by file; a client that leaves stops nothing.
     for target in ("default", contact["address"], folder.scheduler_file):

@@ -65,7 +65,7 @@ def test_a_wrong_partition(site):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"python": "absent"}, "ended before a worker connected.*No such file"),
+        ({"python": "./absent"}, "ended before a worker connected.*No such file"),
         ({"prologue": ["exec sleep 600"], "death_timeout": "1s"}, "ran for 1 s and no worker connected"),
         ({"memory": "900TB"}, "SLURM refused the job.*not available"),
     ],

@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import topodask as td
 from topodask.cluster.folder import ClusterFolder
 from topodask.cluster.profile import SHIPPED, load_profile
-from topodask.cluster.scripts import worker_script
+from topodask.cluster.scripts import driver_script, worker_script
 from topodask.cluster.settings import capacity
 from topodask.cluster.slurm import seconds
 
@@ -54,6 +55,7 @@ def test_a_profile_as_people_save_it(load):
         (JOB + "  minimum_jobs: 17", "slurm.minimum_jobs .* from 0 to 16"),
         (JOB + "  idle_timeout: -1", "slurm.idle_timeout must be a positive time"),
         (JOB + "  prologue:\n  - echo a: b", "slurm.prologue must be a list of lines"),
+        (JOB + "  python: it's absent", "slurm.python is neither a file nor a command"),
         (JOB + "local:", "either a `local:` section or a `slurm:` section"),
         ("slurm:\n  cores: 8\n  memory: 16", "slurm.memory must be a size with its unit"),
         ("slurm:\n  cores: 8", "slurm.memory is missing"),
@@ -103,3 +105,38 @@ def test_the_shell_gives_a_worker_its_paths_as_text(load, out):
     assert arguments[arguments.index("--local-directory") + 1] == str(out)
     assert "--name cpu-7 --nthreads 1" in shlex.join(arguments)
     assert "#SBATCH --cpus-per-task=8" in script
+
+
+@pytest.mark.parametrize(
+    ("python", "words"),
+    [
+        ("apptainer exec --nv /images/a.sif python", ["exec", "--nv", "/images/a.sif", "python"]),
+        ('apptainer exec "$HOME/my image.sif" python', ["exec", "HOME/my image.sif", "python"]),
+        ("apptainer", []),
+        ("bin/apptainer", []),
+        ("./bin/apptainer -u", ["-u"]),
+        ("~/bin/apptainer", []),
+        ("~/bin/apptainer -u", ["-u"]),
+        ("my env/python", []),
+        ("apptainer " + "x" * 300, ["x" * 300]),
+    ],
+)
+def test_python_is_a_path_or_a_command_and_a_studys_names_stay_text(python, words, out, monkeypatch):
+    for program in (out / "bin/apptainer", out / "my env/python"):
+        program.parent.mkdir(parents=True)
+        program.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+        program.chmod(0o700)
+    monkeypatch.setenv("HOME", str(out))
+    monkeypatch.setenv("PATH", f"{out / 'bin'}:{os.environ['PATH']}")
+    (out / "site.yaml").write_text(JOB + f"  python: '{python}'")
+    profile, folder = load_profile(out / "site.yaml"), ClusterFolder.named("a")
+    words = [word.replace("HOME", str(out)) for word in words]
+
+    def arguments(script):
+        return subprocess.check_output(["bash"], input=script, text=True).splitlines()
+
+    worker = arguments(worker_script(profile.cpu, folder, "cpu", "tls://node:1"))
+    assert worker[: len(words) + 3] == [*words, "-m", "distributed.cli.dask_worker", "tls://node:1"]
+    driver = arguments(driver_script(profile.driver, folder, out, ["run", str(out)], []))
+    run, sweep = ["-m", "topodask", "run", str(out)], ["-m", "topodask.cluster.folder", str(folder.path)]
+    assert driver == [*words, *run, *words, *sweep]

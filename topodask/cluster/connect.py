@@ -11,7 +11,7 @@ from typing import Any
 
 import dask
 from dask.utils import key_split
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, Security
 from distributed.utils import silence_logging_cmgr
 
 from ..errors import whole_number
@@ -108,7 +108,9 @@ def _attach(target: Running, owned: ExitStack) -> Connection:
 def _start_local(profile: Profile, owned: ExitStack) -> Connection:
     owned.enter_context(dask.config.set(dask_settings(profile)))
     with any_free_port():
-        cluster = owned.enter_context(local_cluster(profile, silence_logs=logging.ERROR))
+        # The key stays in memory: only this process and its workers need it, and it ends with them.
+        cluster = local_cluster(profile, Security.temporary(), silence_logs=logging.ERROR)
+    owned.enter_context(cluster)
     cluster.scheduler.set_metadata([TOPIC], capacity(profile))
     return Connection(cluster, owned)
 

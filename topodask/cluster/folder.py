@@ -77,7 +77,7 @@ class ClusterFolder:
             return True
 
     def published(self) -> dict[str, Any] | None:
-        """What a scheduler last wrote of itself: `address`, `host`, `pid` and `dashboard_port`."""
+        """What a scheduler last wrote of itself: `address`, `host`, `pid` and its dashboard's place."""
         try:
             return json.loads(self.scheduler_file.read_bytes())
         except FileNotFoundError:
@@ -90,6 +90,7 @@ class ClusterFolder:
     def publish(self, contact: dict[str, Any]) -> None:
         """Write the scheduler's file, which Dask's own `scheduler_file=` reads too."""
         with atomic_path(self.scheduler_file) as temporary:
+            temporary.touch(mode=0o600)  # it holds the dashboard's secret
             temporary.write_text(json.dumps(contact, indent=2))
 
     def make_keys(self) -> None:

@@ -1,4 +1,4 @@
-"""A cluster of worker processes on this machine, with every port on loopback."""
+"""A cluster of worker processes on this machine, on loopback and with mutual TLS."""
 
 import os
 import signal
@@ -9,12 +9,14 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from distributed import LocalCluster, Nanny, Worker
+from distributed import LocalCluster, Nanny, Security, Worker
 from distributed.core import Status
 
+from .dashboard import status_page
 from .profile import Profile
+from .scheduler import scheduler_options
+from .scratch import private_scratch
 from .settings import LOOPBACK, thread_environment
-from .stealing import scheduler_options
 
 
 @contextmanager
@@ -74,14 +76,24 @@ def any_free_port() -> Iterator[None]:
         yield
 
 
-def local_cluster(profile: Profile, **options: Any) -> LocalCluster:
+class _LocalCluster(LocalCluster):
+    @property
+    def dashboard_link(self) -> str:
+        # Dask's link follows `distributed.dashboard.link`, with which a JupyterHub names its proxy.
+        return super().dashboard_link.removesuffix("status").rstrip("/") + status_page(self.scheduler)
+
+
+def local_cluster(profile: Profile, security: Security, **options: Any) -> LocalCluster:
     """Start the profile's local workers. `options` go to `LocalCluster`."""
-    return LocalCluster(
+    return _LocalCluster(
         n_workers=profile.local.workers,
         threads_per_worker=1,
         memory_limit=profile.local.memory,
         host=LOOPBACK,
+        protocol="tls",
+        security=security,
         dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
+        local_directory=private_scratch(),
         worker_class=_ScriptSafeNanny,
         env=thread_environment(profile.local.threads),
         scheduler_kwargs=scheduler_options(),

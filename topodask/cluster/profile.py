@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -43,7 +44,7 @@ class JobOptions:
     gres: str | None = None
     log_directory: Path | None = None
     local_directory: Path | None = None
-    python: Path | None = None
+    python: str | None = None  # a command, as the job's shell reads it
     # The options that dask-jobqueue takes as they are.
     jobqueue: dict[str, Any] = field(default_factory=dict)
 
@@ -94,7 +95,8 @@ def _profile(content: Any, folder: Path) -> Profile:
     def path(name: str, value: Any) -> Path:
         return folder / Path(_text(name, value)).expanduser()
 
-    job = _OWN | _JOBQUEUE | dict.fromkeys(("log_directory", "local_directory", "python"), path)
+    job = _OWN | _JOBQUEUE | dict.fromkeys(("log_directory", "local_directory"), path)
+    job["python"] = partial(_command, folder)
     sections: dict[str, Check] = {
         "local": partial(_section, {"workers": _count, "threads": _count, "memory": _bytes}),
         "slurm": partial(_section, job),
@@ -177,6 +179,20 @@ def _word(name: str, value: Any) -> str:
     if not re.fullmatch(r"[\w.,:@+=/-]+", word := _text(name, value)):
         raise InputError(f"{name} may hold only letters, digits and . , : @ + = / - _, not {value!r}")
     return word
+
+
+def _command(folder: Path, name: str, value: Any) -> str:
+    """A program's path, whatever characters it holds, or else a command for the shell."""
+    text = _text(name, value)
+    # Unlike pathlib, os.path takes any text: a long command, or the ~ of an unknown user.
+    if os.path.isfile(program := folder / os.path.expanduser(text)):  # noqa: PTH111, PTH113
+        return shlex.quote(str(program))
+    try:
+        shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"{name} is neither a file nor a command ({error}): {value!r}") from None
+    starts_with_relative_path = re.match(r"[\w.+-]+/", text)
+    return f"{shlex.quote(str(folder))}/{text}" if starts_with_relative_path else text
 
 
 def _lines(name: str, value: Any) -> list[str]:

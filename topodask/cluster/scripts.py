@@ -9,7 +9,7 @@ from typing import Any
 from dask_jobqueue.slurm import SLURMJob
 
 from ..errors import InputError
-from . import slurm
+from . import scratch, slurm
 from .folder import ClusterFolder
 from .profile import JobOptions
 from .settings import LOOPBACK, thread_environment
@@ -46,7 +46,7 @@ def _quote(text: object) -> str:
 
 
 def _python(options: JobOptions) -> str:
-    return _quote(options.python or sys.executable)
+    return options.python or _quote(sys.executable)
 
 
 def _job(
@@ -92,6 +92,7 @@ def worker_script(options: JobOptions, folder: ClusterFolder, pool: str, address
         worker_extra_args=arguments,
         job_script_prologue=[
             *options.jobqueue.get("job_script_prologue", []),
+            *scratch.JOB_LINES,
             f"export DASK_CONFIG={_quote(folder.settings_file)}",
             *(f"export {name}={value}" for name, value in thread_environment(options.threads).items()),
         ],

@@ -20,12 +20,13 @@ from distributed.core import Status
 
 from ..errors import TopodaskError
 from . import slurm
+from .dashboard import status_page
 from .folder import ClusterFolder
 from .local import any_free_port, local_cluster
 from .pool import Pool
 from .profile import Profile, load_profile
+from .scheduler import scheduler_options
 from .settings import LOOPBACK, TOPIC, ClusterError, capacity, dask_settings
-from .stealing import scheduler_options
 
 _STEP = 0.5  # seconds
 
@@ -33,7 +34,7 @@ _STEP = 0.5  # seconds
 @asynccontextmanager
 async def _scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[Scheduler]:
     if profile.cpu is None:
-        async with local_cluster(profile, security=folder.security(), asynchronous=True) as cluster:
+        async with local_cluster(profile, folder.security(), asynchronous=True) as cluster:
             yield cluster.scheduler
         return
     interface = profile.cpu.jobqueue.get("interface")
@@ -80,7 +81,8 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
         scheduler.handlers["stop_cluster"] = lambda: stop.set()
         pools = _pools(profile, scheduler, folder)
         contact = {"address": scheduler.address, "host": socket.gethostname(), "pid": os.getpid()}
-        folder.publish(contact | {"dashboard_port": scheduler.http_server.port})
+        dashboard = {"dashboard_port": scheduler.http_server.port, "dashboard_page": status_page(scheduler)}
+        folder.publish(contact | dashboard)
         while not stop.is_set() and scheduler.status == Status.running:
             for pool in pools:
                 await pool.step()

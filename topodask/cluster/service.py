@@ -95,7 +95,7 @@ def _ask(folder: ClusterFolder, contact: dict[str, Any], question: str, **argume
 
 def dashboard_link(contact: dict[str, Any]) -> str:
     """The dashboard's address on the scheduler's own machine, or at the near end of the tunnel."""
-    return f"http://{LOOPBACK}:{contact['dashboard_port']}/status"
+    return f"http://{LOOPBACK}:{contact['dashboard_port']}{contact.get('dashboard_page', '/status')}"
 
 
 def tunnel_line(contact: dict[str, Any]) -> str:

@@ -48,6 +48,8 @@ def dask_settings(profile: Profile) -> dict[str, Any]:
         # The sampling profiler and a fast clock each take a few percent of every core.
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.interval": "500ms",
+        # A worker's HTTP port has no password, and nothing in topodask reads it.
+        "distributed.worker.http.routes": [],
         **profile.dask,
     }
 

@@ -1,13 +1,10 @@
 """Work stealing that leaves no task waiting behind a training."""
 
-from typing import Any
-
-import dask
-from distributed.scheduler import DEFAULT_EXTENSIONS, TaskState
+from distributed.scheduler import TaskState
 from distributed.stealing import WorkStealing
 
 
-class _AnyTask(WorkStealing):
+class AnyTaskStealing(WorkStealing):
     def balance(self) -> None:
         # Dask asks whether a worker is idle only when one of its tasks comes or goes, and robs no idle one.
         for worker in self.scheduler.workers.values():
@@ -20,9 +17,3 @@ class _AnyTask(WorkStealing):
         if ratio is None or level is None:
             return self.cost_multipliers[-1], len(self.cost_multipliers) - 1
         return ratio, level
-
-
-def scheduler_options() -> dict[str, Any]:
-    """The arguments that give a scheduler this stealing, unless Dask's settings turn stealing off."""
-    steals = dask.config.get("distributed.scheduler.work-stealing")
-    return {"extensions": DEFAULT_EXTENSIONS | {"stealing": _AnyTask}} if steals else {}
