@@ -1,5 +1,6 @@
 """The random forest and XGBoost (section 3.1 and A.1), to and from plain arrays."""
 
+import copy
 import functools
 import numbers
 from collections.abc import Iterable
@@ -55,6 +56,15 @@ _NODE_FIELDS = {
     "impurity": np.float32,
     "n_node_samples": np.int32,
     "weighted_n_node_samples": np.float32,
+}
+_NO_CHILD = -1
+# The settings with which a forest makes exactly one fork, given one row of each class.
+_ONE_FORK = {
+    "max_depth": 1,
+    "bootstrap": False,
+    "max_samples": None,
+    "min_samples_split": 2,
+    "min_samples_leaf": 1,
 }
 
 
@@ -127,38 +137,42 @@ class Forest(_Trees):
         return np.divide(sum(tree.tree_.predict(features) for tree in trees), len(trees))
 
     def build(self) -> Any:
-        from sklearn.tree import DecisionTreeClassifier
+        # What a fitted forest holds besides its nodes changes with scikit-learn's version. So scikit-learn
+        # fits one tree of one fork, to as many features and classes, and the stored trees replace that one.
+        forest = new_forest(self.design).set_params(n_estimators=1)
+        settings = forest.get_params()
+        forest.set_params(**_ONE_FORK)
+        forest.fit(np.outer(self.classes_, np.ones(self.features.count)), self.classes_)
+        forest.set_params(**settings).set_params(n_estimators=len(self.arrays["node_count"]))
+        del forest._n_samples  # or `estimators_samples_` would answer for that fit
 
-        forest = new_forest(self.design).set_params(n_estimators=len(self.arrays["node_count"]))
-        fitted = {
-            "n_features_in_": self.features.count,
-            "n_outputs_": 1,
-            "n_classes_": self.design.n_classes,
-            "classes_": self.classes_,
-        }
-        vars(forest).update(fitted, estimators_=[], estimator_=DecisionTreeClassifier())
+        example = forest.estimators_.pop()
+        example.set_params(**{name: settings[name] for name in forest.estimator_params})
         ends = np.cumsum(self.arrays["node_count"])
         for size, end, depth in zip(self.arrays["node_count"], ends, self.arrays["max_depth"], strict=True):
-            tree = DecisionTreeClassifier()
-            vars(tree).update(fitted, tree_=self._tree(slice(end - size, end), depth, forest.n_features_in_))
+            tree = copy.copy(example)
+            tree.tree_ = self._tree(slice(end - size, end), depth, example.tree_)
             forest.estimators_.append(tree)
         return forest
 
-    def _tree(self, span: slice, depth: int, n_features: int) -> Any:
-        from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, Tree
-
-        nodes = np.zeros(span.stop - span.start, NODE_DTYPE)
+    def _tree(self, span: slice, depth: int, example: Any) -> Any:
+        """The nodes in `span` as scikit-learn's private `Tree`, made as unpickling would make `example`."""
+        new_tree, arguments, state = example.__reduce__()
+        is_fork = self.arrays["left_child"][span] != _NO_CHILD
+        # Fields that are not stored are those of the example's fork, node 0, or of its leaf, node 1.
+        nodes = state["nodes"][np.where(is_fork, 0, 1)]
         for name in _NODE_FIELDS:
             nodes[name] = self.arrays[name][span]
         # scikit-learn follows these indices unchecked.
-        (forks,) = np.nonzero(nodes["left_child"] != TREE_LEAF)
+        (forks,) = np.nonzero(is_fork)
         children = np.stack([nodes["left_child"][forks], nodes["right_child"][forks]])
         features = nodes["feature"][forks]
-        inside = (forks < children) & (children < len(nodes)) & (features >= 0) & (features < n_features)
+        inside = (forks < children) & (children < len(nodes))
+        inside &= (features >= 0) & (features < example.n_features)
         if not (len(nodes) and inside.all()):
             raise InputError("the model is damaged: a tree points outside itself")
         values = self.arrays["value"][span, None].astype(np.float64)
-        tree = Tree(n_features, np.array([self.design.n_classes], np.intp), 1)
+        tree = new_tree(*arguments)
         tree.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
         return tree
 
