@@ -22,28 +22,44 @@ Floats = NDArray[np.float64]
 
 # Skies side by side. More would leave the cache, and would make BLAS start threads of its own.
 _TILE = 64
+# Within this angle of theta = 0 or π, psi and phi turn about one axis, and psi takes the whole turn.
+_POLE = 1e-7
 
 
 def euler_to_matrix(angles: ArrayLike) -> Floats:
-    """The matrices (..., 3, 3) of angles (..., 3)."""
+    """The matrices ([n,] 3, 3) of angles ([n,] 3)."""
     from scipy.spatial.transform import Rotation
 
     return Rotation.from_euler("zyz", np.array(angles, np.float64)).as_matrix()
 
 
 def matrix_to_euler(matrices: ArrayLike) -> Floats:
-    """The angles (..., 3) of proper rotations (..., 3, 3): theta in [0, π], psi and phi in [0, 2π]."""
+    """The angles ([n,] 3) of proper rotations ([n,] 3, 3): theta in [0, π], psi and phi in [0, 2π]."""
     from scipy.spatial.transform import Rotation
 
-    return Rotation.from_matrix(matrices).as_euler("zyz", suppress_warnings=True) % (2 * np.pi)
+    return _quaternion_to_euler(Rotation.from_matrix(np.array(matrices, np.float64)).as_quat())
 
 
 def compose(first: ArrayLike, second: ArrayLike) -> Floats:
-    """The angles (..., 3) of the rotation by `first` followed by the rotation by `second`."""
+    """The angles ([n,] 3) of the rotation by `first` followed by the rotation by `second`."""
     from scipy.spatial.transform import Rotation
 
     before, after = (Rotation.from_euler("zyz", np.array(angles, np.float64)) for angles in (first, second))
-    return (after * before).as_euler("zyz", suppress_warnings=True) % (2 * np.pi)
+    return _quaternion_to_euler((after * before).as_quat())
+
+
+def _quaternion_to_euler(quaternions: Floats) -> Floats:
+    """Invert w + iz = cos(θ/2) exp(i(ψ + φ)/2) and y + ix = sin(θ/2) exp(i(ψ − φ)/2).
+
+    SciPy's `as_euler` does this too, but before SciPy 1.17 it warns of every rotation about z.
+    """
+    x, y, z, w = quaternions.T
+    theta = 2 * np.arctan2(np.hypot(x, y), np.hypot(z, w))
+    half_sum, half_difference = np.arctan2(z, w), np.arctan2(x, y)
+    half_difference = np.where(theta <= _POLE, half_sum, half_difference)
+    half_sum = np.where(theta >= np.pi - _POLE, half_difference, half_sum)
+    psi, phi = half_sum + half_difference, half_sum - half_difference
+    return np.stack([psi, theta, phi], axis=-1) % (2 * np.pi)
 
 
 def uniform_angles(fractions: Floats) -> Floats:
