@@ -58,7 +58,7 @@ _NODE_FIELDS = {
     "weighted_n_node_samples": np.float32,
 }
 _NO_CHILD = -1
-# The settings with which a forest makes exactly one fork, given one row of each class.
+# The settings with which a forest makes exactly one fork, given rows that differ by class.
 _ONE_FORK = {
     "max_depth": 1,
     "bootstrap": False,
@@ -142,7 +142,8 @@ class Forest(_Trees):
         forest = new_forest(self.design).set_params(n_estimators=1)
         settings = forest.get_params()
         forest.set_params(**_ONE_FORK)
-        forest.fit(np.outer(self.classes_, np.ones(self.features.count)), self.classes_)
+        labels = np.repeat(self.classes_, 2)  # scikit-learn warns if most labels are unique
+        forest.fit(np.outer(labels, np.ones(self.features.count)), labels)
         forest.set_params(**settings).set_params(n_estimators=len(self.arrays["node_count"]))
         del forest._n_samples  # or `estimators_samples_` would answer for that fit
 
