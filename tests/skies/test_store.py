@@ -116,7 +116,7 @@ def test_an_interrupted_save_is_refused_and_resumes(toys, tmp_path):
         td.open_dataset(tmp_path)
     with pytest.raises(td.InputError, match="seed"):
         td.save(toys(n=40, seed=2), tmp_path)
-    (tmp_path / ".0123.partial").write_bytes(b"left by kill -9")
+    (tmp_path / f".{32 * 'a'}.partial").write_bytes(b"left by kill -9")
     before, toys.drawn = snapshot(tmp_path, "*.nc"), []
     td.save(skies, tmp_path)
     assert len(toys.drawn) == total - done

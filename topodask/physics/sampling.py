@@ -18,7 +18,7 @@ from .covariance import block_indices, covariance_bytes, real_covariance, unit_v
 from .harmonics import real_lm
 from .manifolds import Manifold
 from .normals import normals
-from .transfer import CACHE_VERSION, transfer_functions
+from .transfer import transfer_functions
 
 # The rows that each block of the covariance occupies, and F with F Fᵀ equal to that block.
 Factor = list[tuple[NDArray[np.int64], NDArray[np.float32]]]
@@ -72,7 +72,7 @@ def covariance_factor(manifold: Manifold, cosmology: Cosmology, lmax: int, field
             arrays[f"root{number}"] = (square_root(block) / scale[rows, None]).astype(np.float32)
         return arrays
 
-    code = [CACHE_VERSION, version("topodask"), version("camb")]
+    code = [version("topodask"), version("camb")]
     arrays = cached_arrays("factor", [code, manifold.to_dict(), cosmology.to_dict(), lmax, fields], compute)
     return [(arrays[f"rows{number}"], arrays[f"root{number}"]) for number in range(len(arrays) // 2)]
 

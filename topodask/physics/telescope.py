@@ -15,6 +15,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
@@ -146,7 +147,7 @@ def response(telescope: Telescope, cosmology: Cosmology, fields: str) -> Respons
     if telescope.mask is None:
         deviation = np.sqrt(telescope.noise_power(fields))[:, None] / telescope.smoothing(fields)
         return Response(None, deviation[:, harmonics.real_lm(telescope.lmax)[0]].ravel().astype(np.float32))
-    key = [1, telescope.to_dict(), cosmology.to_dict(), fields]
+    key = [version("topodask"), version("camb"), telescope.to_dict(), cosmology.to_dict(), fields]
     stored = cached_arrays("response", key, lambda: _masked_response(telescope, cosmology, fields))
     return Response(stored["coupling"], stored["noise_factor"])
 

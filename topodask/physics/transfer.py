@@ -16,8 +16,6 @@ from .cosmology import Cosmology
 from .harmonics import FIELDS, LMIN
 
 MAX_LMAX = 300
-CACHE_VERSION = 4
-"""Raise it when the transfer functions change, so that nothing cached from the old ones is used."""
 _CAMB_LMAX = (100, MAX_LMAX)  # requests share one of these runs
 _PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
@@ -106,8 +104,6 @@ def _transfer(cosmology: Cosmology, lmax: int, fields: str) -> Transfer:
         spline = make_interp_spline(table["k"], np.moveaxis(table["delta"], -1, 0), k=5)
         return {"knots": spline.t, "coefficients": spline.c}
 
-    stored = cached_arrays(
-        "transfer", [CACHE_VERSION, version("camb"), cosmology.expansion, camb_lmax], compute
-    )
+    stored = cached_arrays("transfer", [version("camb"), cosmology.expansion, camb_lmax], compute)
     coefficients = np.ascontiguousarray(stored["coefficients"][:, : len(fields), : lmax + 1])
     return Transfer(cosmology, lmax, fields, BSpline(stored["knots"], coefficients, 5))

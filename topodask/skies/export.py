@@ -1,7 +1,6 @@
 """Skies in the formats of other programs: HEALPix maps, a_lm FITS and NumPy arrays."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..errors import InputError, one_of, whole_number
-from ..files import PARTIAL_SUFFIX, csv_text, require_memory
+from ..files import csv_text, require_memory, scratch_folder
 from ..physics import pixels, telescope
 from . import schema, shards
 from .instrument import MAX_NSIDE
@@ -40,8 +39,7 @@ def export(
         raise InputError(f"format {format!r} does not fit a file named {path.name}")
     if suffix == ".fits" and count > 1:
         raise InputError(f"a FITS file takes one sky, not {count:,}; select one, or name a folder")
-    if path.exists() and (single or not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists already; choose another name")
+    _require_free(path, single)
     size = skies.alm.nbytes * (1 if format == "npy" else 3)
     if format == "map":
         nside = whole_number("nside", 2 ** (lmax - 1).bit_length() if nside is None else nside, 1, MAX_NSIDE)
@@ -52,9 +50,9 @@ def export(
         raise InputError(f"nside is for maps, not for the format {format!r}")
     shards.require_disk(path, size)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", path.parent) as scratch:
-        folder = Path(scratch) / "skies"
+    # Folders on the way to `path` are made last, so that a killed export leaves none.
+    with scratch_folder(next(place for place in path.absolute().parents if place.exists())) as scratch:
+        folder = scratch / "skies"
         folder.mkdir()
         files = _write_array(skies, folder) if format == "npy" else _write_fits(skies, folder, nside)
         if not single:
@@ -64,8 +62,15 @@ def export(
             del columns["provenance"]
             table = pd.DataFrame({"file": files, **columns})
             (folder / "skies.csv").write_text(csv_text(table, index=False), encoding="utf-8")
+        _require_free(path, single)  # it may have been taken in the meantime
+        path.parent.mkdir(parents=True, exist_ok=True)
         (folder / files[0] if single else folder).replace(path)
     return path
+
+
+def _require_free(path: Path, single: bool) -> None:
+    if path.exists() and (single or not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists already; choose another name")
 
 
 def _blocks(skies: xr.Dataset) -> Iterator[NDArray[np.complex64]]:

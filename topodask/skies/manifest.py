@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,19 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..files import atomic_path, digest
+from ..files import digest, replacing
 from . import schema, shards
 from .keys import factorize
 from .shards import Shard, StoreError
 
 FILE = "manifest.json"
-INDEX_PATTERN = "index-*.npy"
 SHARD, ROW = "_shard", "_row"  # the columns of the index that say where a sky is
+SEAL, FINGERPRINTS = "_parent_seal", {"T": "_parent_T", "E": "_parent_E"}  # these tie angles to parents
+TIES = (SEAL, *FINGERPRINTS.values())
+OWN_COLUMNS = (SHARD, ROW, *TIES)
 
 _FORMAT = "topodask skies"
+_INDEX_NAME = re.compile(r"index-[0-9a-f]{8}\.npy")
 
 Table = dict[str, NDArray[Any]]
 
@@ -56,7 +60,7 @@ def describe(skies: xr.Dataset) -> tuple[Header, Table]:
         if name in ("alm", "ell", "m") or variable.dims == ("field",) == (name,):
             continue
         values = variable.values if variable.dims in ((), ("sample",)) else None
-        if values is None or not isinstance(name, str) or name in (SHARD, ROW) or not _is_plain(values):
+        if values is None or not isinstance(name, str) or name in OWN_COLUMNS or not _is_plain(values):
             raise InputError(
                 f"cannot store {name!r}: beside alm, a dataset may hold one number or text for each sky;"
                 " remove it with drop_vars"
@@ -79,6 +83,8 @@ def describe(skies: xr.Dataset) -> tuple[Header, Table]:
 
 
 def _is_plain(values: NDArray[Any]) -> bool:
+    if values.ndim == 0 and values.dtype.kind in "mM":  # JSON would give a time back as a bare number
+        return False
     return values.dtype != object or all(isinstance(value, str) for value in factorize(values.reshape(-1))[0])
 
 
@@ -93,7 +99,7 @@ def _for_json(name: str, value: object) -> Any:
 
 def assemble(header: Header, table: Table, alm: Any) -> xr.Dataset:
     """The inverse of `describe`."""
-    skies = schema.build(alm, {name: values for name, values in table.items() if name not in (SHARD, ROW)})
+    skies = schema.build(alm, {name: values for name, values in table.items() if name not in OWN_COLUMNS})
     skies = skies.assign_coords(header.scalars).reset_coords(header.variables)
     if "sample" in table:
         skies = skies.assign_coords(sample=table["sample"])
@@ -119,7 +125,13 @@ def encode(header: Header, table: Table, entries: list[Shard]) -> tuple[Manifest
 
 
 def _index_name(content: bytes) -> str:
-    return INDEX_PATTERN.replace("*", f"{zlib.crc32(content):08x}")
+    return f"index-{zlib.crc32(content):08x}.npy"
+
+
+def indexes(folder: Path) -> list[Path]:
+    """The files that topodask wrote as an index. The checksum in its name shows that a file is one."""
+    named = [path for path in folder.glob("index-*") if _INDEX_NAME.fullmatch(path.name) and path.is_file()]
+    return [path for path in named if _index_name(path.read_bytes()) == path.name]
 
 
 def write(folder: Path, manifest: Manifest, index: bytes) -> None:
@@ -128,7 +140,7 @@ def write(folder: Path, manifest: Manifest, index: bytes) -> None:
     text = json.dumps(body | {"sha256": digest(body)}, indent=1).encode()
     for path, content in ((folder / manifest.index, index), (folder / FILE, text)):
         if not path.exists() or path.read_bytes() != content:
-            with shards.writing(folder), atomic_path(path) as temporary:
+            with shards.writing(folder), replacing(path) as temporary:
                 temporary.write_bytes(content)
 
 

@@ -1,6 +1,8 @@
 """How skies that are being saved relate to those that a folder holds: the same, new, or in conflict."""
 
+import dataclasses
 import hashlib
+import json
 import re
 import unicodedata
 from pathlib import Path
@@ -14,12 +16,15 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from . import schema
 from .keys import Keys, factorize, key_of, run_starts, scramble
-from .manifest import ROW, SHARD, Header, Table
+from .manifest import OWN_COLUMNS, ROW, SHARD, Header, Table
 from .shards import Shard
 
 Rows = NDArray[np.int64]
 
-_SELECTING_LAYERS = ("getitem", "concatenate", "rechunk", "shuffle", "transpose")
+ROUNDING = 1e-5
+"""Of a sky's largest coefficient: what float32 sums in another order may differ by."""
+
+_UNPROVEN = "unproven-"
 
 
 def take(table: Table, rows: NDArray[Any]) -> Table:
@@ -60,13 +65,16 @@ def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table
     for name in ("lmax", "fields", "parents"):
         if (before := getattr(old_header, name)) != (now := getattr(header, name)):
             raise conflict(folder, f"their {name} is {before!r}, not {now!r}")
-    if different := (set(old) ^ set(new)) - {SHARD, ROW}:
+    if different := (set(old) ^ set(new)) - set(OWN_COLUMNS):
         raise conflict(folder, f"only one of the two datasets has {', '.join(sorted(different))}")
+    _check_physics(folder, old, new)
     places = pd.Index(identities(old)).get_indexer(identities(new))
     _check_classes(folder, old, new, places)
     shared = np.flatnonzero(places >= 0)
-    for name in sorted(set(new) - {"label", "provenance", SHARD, ROW}):
+    for name in sorted(set(new) - {"label", "provenance", *OWN_COLUMNS}):
         before, now = old[name][places[shared]], new[name][shared]
+        if _sort_of(before) != _sort_of(now):
+            raise conflict(folder, f"their {name} is {_sort_of(before)}, not {_sort_of(now)}")
         if name in schema.ANGLES:  # another machine may round them otherwise
             same = np.allclose(np.sin((before - now) / 2), 0, atol=1e-7)
         else:
@@ -74,6 +82,44 @@ def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table
         if not same:
             raise conflict(folder, f"the same skies have other values of {name}")
     return places
+
+
+def _sort_of(values: NDArray[Any]) -> str:
+    """Columns of one sort can be joined without changing a value."""
+    return {"O": "text", "U": "text", "S": "bytes", "M": "a date", "m": "a duration"}.get(
+        values.dtype.kind, "a number"
+    )
+
+
+def _check_physics(folder: Path, old: Table, new: Table) -> None:
+    """A classifier would learn the difference between two versions of the physics, so none is added."""
+    before, now = (
+        {schema.physics_of(json.loads(text)) for text in factorize(table["provenance"])[0]} - {()}
+        for table in (old, new)
+    )
+    if before and now - before:
+        stored, given = (" and ".join(map(str, min(versions))) for versions in (before, now - before))
+        raise conflict(folder, f"they were made with version {stored} of topodask's physics, not {given}")
+
+
+def joint_header(folder: Path, stored: Header, given: Header, columns: set[str]) -> Header:
+    """The attributes and scalars of both. One that has two values is refused."""
+    joint: dict[str, Any] = {}
+    for part, what in (
+        ("attributes", "attribute"),
+        ("alm_attributes", "alm's attribute"),
+        ("scalars", "scalar"),
+    ):
+        before, now = getattr(stored, part), getattr(given, part)
+        for name in before.keys() & now.keys():
+            # As text, NaN equals itself.
+            if before[name] != now[name] and json.dumps(before[name]) != json.dumps(now[name]):
+                raise conflict(folder, f"their {what} {_difference(name, before[name], now[name])}")
+        joint[part] = before | now
+    in_both = columns | (stored.scalars.keys() & given.scalars.keys())
+    if moved := sorted((set(stored.variables) ^ set(given.variables)) & in_both):
+        raise conflict(folder, f"{moved[0]} is a coordinate in only one of the two datasets")
+    return dataclasses.replace(given, **joint, variables=sorted({*stored.variables, *given.variables}))
 
 
 def _check_classes(folder: Path, old: Table, new: Table, places: Rows) -> None:
@@ -98,8 +144,9 @@ def _check_classes(folder: Path, old: Table, new: Table, places: Rows) -> None:
 
 def _difference(name: str, before: Any, now: Any) -> str:
     if isinstance(before, dict) and isinstance(now, dict):
-        key = next(key for key in before | now if before.get(key) != now.get(key))
-        return _difference(f"{name}.{key}", before.get(key), now.get(key))
+        for key in before | now:
+            if before.get(key) != now.get(key):
+                return _difference(f"{name}.{key}", before.get(key), now.get(key))
     if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
         return _difference(name, *next(pair for pair in zip(before, now, strict=True) if pair[0] != pair[1]))
     return f"{name} = {before!r:.60}, not {now!r:.60}"
@@ -120,7 +167,7 @@ def union(old: Table, new: Table, places: Rows) -> tuple[Table, Rows]:
     return table, rows
 
 
-def add_shards(table: Table, block: int, first: int, edited: str | None) -> list[Shard]:
+def add_shards(table: Table, block: int, first: int) -> list[Shard]:
     """Give the skies that have no shard new ones, numbered from `first`, and note that in `table`.
 
     A shard ends where its class reaches a multiple of `block`, so later shards line up with the chunks again.
@@ -135,9 +182,7 @@ def add_shards(table: Table, block: int, first: int, edited: str | None) -> list
         table[SHARD][rows], table[ROW][rows] = number, np.arange(len(rows))
         # With the skies' hash in its name, a straggler from an earlier run cannot write a wrong shard.
         content = hashlib.sha256(keys[rows].data).hexdigest()[:8]
-        added.append(
-            Shard(f"{slug(labels[classes[rows[0]]])}-{rank[rows[0]]:07d}-{content}.nc", len(rows), edited)
-        )
+        added.append(Shard(f"{slug(labels[classes[rows[0]]])}-{rank[rows[0]]:07d}-{content}.nc", len(rows)))
     return added
 
 
@@ -147,25 +192,17 @@ def slug(label: str) -> str:
     return re.sub(r"[^\w.]+", "_", letters)[:60].strip("._") or "class"
 
 
-def edit_mark(alm: da.Array) -> str | None:
-    """None if the coefficients are surely as their provenance says; else the array's name.
+def unproven_mark(alm: da.Array) -> str:
+    """What a shard's `edited` says if its skies come from `alm` and may not be as described."""
+    return f"{_UNPROVEN}{alm.name}"
 
-    Arithmetic on `alm` keeps the coordinates, so only the graph shows that it was done.
-    """
-    pending, seen = [alm.name], set()
-    while pending:
-        layer = pending.pop()
-        if layer in seen or layer.startswith((schema.SIMULATE_TASK, schema.READ_TASK)):
-            continue
-        seen.add(layer)
-        inputs = alm.dask.dependencies.get(layer)
-        if not inputs or not layer.startswith((schema.ROTATE_TASK, schema.OBSERVE_TASK, *_SELECTING_LAYERS)):
-            return str(alm.name)
-        pending.extend(inputs)
-    return None
+
+def is_unproven_mark(edited: str | None) -> bool:
+    """Whether `unproven_mark` gave this. A folder from before angles had ties holds bare names instead."""
+    return edited is not None and edited.startswith(_UNPROVEN)
 
 
 def agree(first: da.Array, second: da.Array) -> bool:
-    """Whether two arrays of skies are the same, to rounding. This computes both."""
-    difference, scale = da.compute(abs(first - second).max(), abs(first).max())
-    return bool(difference <= 1e-4 * scale)
+    """Whether two arrays hold the same skies, each field of each to its own rounding. This computes both."""
+    difference, scale = abs(first - second).max(axis=-1), abs(first).max(axis=-1)
+    return bool((difference <= ROUNDING * scale).all().compute())

@@ -14,7 +14,7 @@ from ..physics.modes import TILE_BYTES, ModeSum, count_modes
 from ..physics.sampling import factor_bytes
 from ..physics.transfer import MAX_LMAX, transfer_functions
 from ..physics.wavevectors import lattice_mirrors
-from .schema import Record, block_size
+from .schema import Record, block_size, physics_entry
 
 METHODS = ("auto", "cholesky", "modes")
 MAX_SKIES = 10**8
@@ -62,6 +62,7 @@ class Recipe:
             "fields": self.fields,
             "method": self.method,
             "seed": seed,
+            **physics_entry(),
         }
         if self.method == "modes":
             cutoffs = [None if each.is_cover else self.mode_sums[each].cutoff.kmax for each in self.manifolds]

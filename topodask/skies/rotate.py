@@ -67,7 +67,10 @@ def rotate(
     )
     coordinates["copy"] = (earlier_copy[:, None] * copies + np.arange(copies)).ravel()
     rotated = rotated.assign_coords({name: ("sample", values) for name, values in coordinates.items()})
-    return rotated.assign(alm=(skies.alm.dims, _rotated_array(skies, source, copies), skies.alm.attrs))
+    rotated = rotated.assign(alm=(skies.alm.dims, _rotated_array(skies, source, copies), skies.alm.attrs))
+    if not schema.is_ideal(skies):
+        return rotated  # the provenance does not say whether the noise came before the rotation or after
+    return schema.vouched(rotated, np.repeat(schema.as_described(skies), copies))
 
 
 def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:

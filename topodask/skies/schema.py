@@ -21,6 +21,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, whole_number
 from ..physics import harmonics
+from ..versions import FIRST_PHYSICS, physics_version
+from . import lineage
 from .keys import Keys, factorize, key_of, scramble, unscramble
 
 if TYPE_CHECKING:
@@ -30,12 +32,13 @@ FORMAT_VERSION = 1
 ANGLES = ("psi", "theta", "phi")
 REQUIRED = ("label", "manifold", "parent", "provenance")
 
-# How the names of a graph's layers start. The store knows by them that skies are as their provenance says.
+# How the names of tasks start, as the dashboard shows them.
 SIMULATE_TASK = "draw-skies"
 READ_TASK = "read-shard"
 ROTATE_TASK = "rotate-skies"
 OBSERVE_TASK = "observe-skies"
 
+_GIVEN_METHOD = "array"  # of coefficients that a user passed in
 _BLOCK_BYTES = 32 * 2**20
 _LIBRARIES = ("topodask", "numpy", "scipy", "numba", "camb", "dask", "xarray")
 
@@ -67,7 +70,20 @@ def _versions() -> dict[str, str]:
 
 def new_record(recipe: Mapping[str, Any]) -> str:
     """The provenance of skies that are made here and now by `recipe`."""
-    return record_text({**recipe, "format_version": FORMAT_VERSION, "versions": _versions()})
+    physics = {} if recipe.get("method") == _GIVEN_METHOD else physics_entry()
+    return record_text({**recipe, **physics, "format_version": FORMAT_VERSION, "versions": _versions()})
+
+
+def physics_entry(*earlier: int) -> Record:
+    """The entry of a recipe for skies that today's physics works on, after the `earlier` versions did."""
+    versions = sorted({*earlier, physics_version()})
+    return {} if versions == [FIRST_PHYSICS] else {"physics": versions}
+
+
+def physics_of(record: Record) -> tuple[int, ...]:
+    """The versions of the physics that had a part in these skies: none in a user's untouched coefficients."""
+    untouched = record.get("method") == _GIVEN_METHOD and not {"rotations", "instrument"} & set(record)
+    return () if untouched else tuple(record.get("physics", [FIRST_PHYSICS]))
 
 
 def recipe_of(record: str) -> Record:
@@ -113,7 +129,38 @@ def class_dataset(alm: Any, label: str, recipe: Mapping[str, Any], manifold: Arr
         "parent": scramble(numbers).view(np.int64),
         "provenance": np.repeat(np.array([new_record(recipe)], object), count),
     }
-    return build(alm, coordinates)
+    return vouched(build(alm, coordinates))
+
+
+def vouched(skies: xr.Dataset, where: NDArray[np.bool_] | bool = True) -> xr.Dataset:
+    """The same skies, of which those `where` are known to be exactly what their coordinates describe.
+
+    An operation that has just built the lazy `alm` calls this, and `as_described` then knows those rows
+    through any selection. Coefficients in memory can be changed in place, so nothing is known of them.
+    """
+    if not isinstance(skies.alm.data, da.Array):
+        return skies
+    alm = lineage.vouch(lazy_alm(skies), np.where(where, _description_keys(skies), lineage.UNKNOWN))
+    return skies.assign(alm=skies.alm.variable.copy(data=alm))
+
+
+def as_described(skies: xr.Dataset) -> NDArray[np.bool_]:
+    """For each sky, whether its coefficients are surely those that its coordinates describe."""
+    if not isinstance(skies.alm.data, da.Array):
+        return np.zeros(skies.sizes["sample"], bool)
+    return np.asarray(lineage.trace(lazy_alm(skies)) == _description_keys(skies))
+
+
+def _description_keys(skies: xr.Dataset) -> Keys:
+    """A hash of all that determines each sky's coefficients: its recipe, parent, copy and angles."""
+    texts, codes = factorize(skies["provenance"].values)
+    keys = np.array([key_of(recipe_of(text)) for text in texts], np.uint64)[codes]
+    columns = [skies[name].values.astype(np.uint64) for name in ("parent", "copy") if name in skies.coords]
+    if is_rotated(skies):
+        columns += [skies[name].values.astype(np.float64, copy=False).view(np.uint64) for name in ANGLES]
+    for column in columns:
+        keys = scramble(keys + column)
+    return keys
 
 
 def join(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
@@ -218,10 +265,11 @@ def provenance(skies: xr.Dataset) -> dict[str, list[Record]]:
 
 
 def amend_provenance(skies: xr.Dataset, change: Callable[[Record], Record]) -> NDArray[np.object_]:
-    """Each sky's provenance with the entries that `change(record)` gives."""
+    """Each sky's provenance with the entries that `change(record)` gives, and with today's physics."""
     texts, codes = factorize(skies["provenance"].values)
     records = [json.loads(text) for text in texts]
-    return np.array([record_text(record | change(record)) for record in records], object)[codes]
+    amended = [record | change(record) | physics_entry(*physics_of(record)) for record in records]
+    return np.array([record_text(record) for record in amended], object)[codes]
 
 
 def sky_keys(skies: xr.Dataset, seed: object) -> Keys:

@@ -18,12 +18,11 @@ from numpy.typing import NDArray
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from ..errors import InputError, TopodaskError
-from ..files import PARTIAL_SUFFIX, atomic_path
+from ..files import checksum, leftovers, replacing
 from ..physics import harmonics
 from . import schema
 from .keys import PackedKeys
 
-RECEIPT_SUFFIX = ".receipt"
 HEADER_BYTES = 32_768  # more than a shard needs beside its arrays
 
 _COORDINATES = ("manifold", "parent", "copy", *schema.ANGLES)
@@ -39,7 +38,7 @@ class Shard:
 
     file: str
     count: int
-    edited: str | None = None  # names the array that it came from, unless its provenance alone determines it
+    edited: str | None = None  # names the array that it came from, unless that is surely as described
     size: int | None = None
     crc32: int | None = None
     mtime_ns: int | None = None
@@ -47,15 +46,6 @@ class Shard:
     @property
     def written(self) -> bool:
         return self.crc32 is not None
-
-
-def checksum(path: Path) -> int:
-    """The CRC-32 of a file."""
-    crc = 0
-    with path.open("rb") as file:
-        while piece := file.read(2**20):
-            crc = zlib.crc32(piece, crc)
-    return crc
 
 
 def fault(folder: Path, shard: Shard, *, thorough: bool) -> str | None:
@@ -84,22 +74,21 @@ def refuse(folder: Path, faults: dict[str, str]) -> StoreError:
 def with_receipt(folder: Path, shard: Shard) -> Shard:
     """The shard as its worker left it. A receipt outlives a driver that died before noting the shard."""
     if not shard.written and (folder / shard.file).exists():
-        with contextlib.suppress(FileNotFoundError):
-            left = Shard(**json.loads(_receipt(folder, shard).read_bytes()))
-            return left if left.edited == shard.edited else shard
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):  # none, or a damaged one
+            left = Shard(**json.loads(receipt_path(folder, shard).read_bytes()))
+            if (left.file, left.count, left.edited) == (shard.file, shard.count, shard.edited):
+                return left
     return shard
 
 
-def _receipt(folder: Path, shard: Shard) -> Path:
-    return folder / f".{shard.file}{RECEIPT_SUFFIX}"
+def receipt_path(folder: Path, shard: Shard) -> Path:
+    return folder / f".{shard.file}.receipt"
 
 
 def require_disk(folder: Path, needed: int) -> None:
     """Refuse to start on more than the disk will take. What a killed run left counts as free."""
     free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
-    if needed > free and needed > free + sum(
-        file.stat().st_size for file in folder.glob(f".*{PARTIAL_SUFFIX}")
-    ):
+    if needed > free and needed > free + sum(file.stat().st_size for file in leftovers(folder)):
         raise InputError(f"{folder} needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free")
 
 
@@ -134,7 +123,7 @@ def write(
     if not np.isfinite(alm.view(np.float32) if alm.flags.c_contiguous else alm).all():
         raise StoreError(f"the skies for {shard.file} hold NaN or infinity, so they were not saved")
     table = np.load(folder / index, mmap_mode="r")[rows.unpack()]
-    with writing(folder), atomic_path(folder / shard.file) as temporary:
+    with writing(folder), replacing(folder / shard.file) as temporary:
         try:
             _write_netcdf(temporary, alm, table, label, record)
         except (RuntimeError, OSError) as error:
@@ -145,7 +134,7 @@ def write(
             shard, size=status.st_size, crc32=checksum(temporary), mtime_ns=status.st_mtime_ns
         )
         # The receipt comes first, so that every shard under its final name has one.
-        with atomic_path(_receipt(folder, shard)) as receipt:
+        with replacing(receipt_path(folder, shard)) as receipt:
             receipt.write_text(json.dumps(dataclasses.asdict(done)))
     return np.ones(1, bool)
 

@@ -1,17 +1,18 @@
 """The state of a training after some epoch, kept on disk so that another worker can go on from it."""
 
+import contextlib
 import dataclasses
-import shutil
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...archives import DamagedArchiveError, read_archive
+from ...cache import cache_folder, checkpoints_folder, warn_unwritable
 from ...errors import TopodaskError
-from ...files import atomic_path
+from ...files import atomic_path, remove_leftovers
 from ..classifier import Arrays
 
 HISTORY = ("loss", "accuracy", "validation_loss", "validation_accuracy")
@@ -48,9 +49,8 @@ class Checkpoint:
     def restore(self) -> Progress:
         """Set the variables to the saved state, if there is a whole one."""
         try:
-            with self.path.open("rb") as file, np.load(file) as archive:
-                saved = dict(archive)
-        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+            saved = read_archive(self.path)
+        except (OSError, DamagedArchiveError):
             return Progress()
         values, best = (
             {name.removeprefix(prefix): array for name, array in saved.items() if name.startswith(prefix)}
@@ -72,10 +72,16 @@ class Checkpoint:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_path(self.path) as temporary, temporary.open("wb") as file:
-                np.savez(file, allow_pickle=False, **arrays)
+                np.savez(file, **arrays)
         except OSError as error:
-            raise TopodaskError(f"cannot write the checkpoint {self.path}: {error.strerror}") from error
+            if not self.path.is_relative_to(checkpoints_folder()):
+                raise TopodaskError(f"cannot write the checkpoint {self.path}: {error.strerror}") from error
+            warn_unwritable(cache_folder(), error.strerror)
         self._due = time.monotonic() + _WORK_PER_WRITE * (time.monotonic() - start)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path.parent, ignore_errors=True)
+        """Remove the state, and its folder unless that holds something else."""
+        remove_leftovers(self.path.parent)
+        with contextlib.suppress(OSError):
+            self.path.unlink(missing_ok=True)
+            self.path.parent.rmdir()

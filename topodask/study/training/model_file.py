@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...archives import read_archive
 from ...errors import InputError, TopodaskError
 from ...files import atomic_path
 from ...learn.classifier import Arrays
@@ -41,20 +42,17 @@ def write(path: str | os.PathLike[str], record: dict[str, Any], arrays: Arrays) 
 def read(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """Yield the record and the arrays. An entry that the caller then finds missing is reported as damage."""
     try:
-        with (
-            Path(path).expanduser().open("rb") as file,
-            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-        ):
-            record = json.loads(bytes(archive[_RECORD]))
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} is a model of format {record['format_version']}, and this topodask reads"
-                    f" formats up to {FORMAT_VERSION}; upgrade topodask"
-                )
-            yield record, {name: archive[name] for name in archive.files if name != _RECORD}
+        arrays = read_archive(Path(path).expanduser())
+        record = json.loads(arrays.pop(_RECORD))
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} is a model of format {record['format_version']}, and this topodask reads"
+                f" formats up to {FORMAT_VERSION}; upgrade topodask"
+            )
+        yield record, arrays
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or is not a topodask model ({error})") from error

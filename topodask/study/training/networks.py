@@ -14,7 +14,7 @@ import distributed
 import numpy as np
 from numpy.typing import NDArray
 
-from ...cache import cache_folder
+from ...cache import checkpoints_folder
 from ...errors import InputError, TopodaskError
 from ...learn.classifier import Design
 from ...learn.networks.checkpoint import Progress
@@ -25,6 +25,7 @@ from ...physics.cosmology import Cosmology
 from ...physics.transfer import transfer_functions
 from ...skies import schema
 from ...skies.keys import factorize
+from ...versions import physics_stamp
 from .job import Fit, Job
 from .kinds import KINDS, load
 from .rows import coefficients
@@ -60,7 +61,7 @@ class _Training:
         with Spool(self.design.sky_shape, scratch) as spool:
             for block in blocks if self.alm is None else self._windows(self.alm):
                 spool.append(block)
-            folder = (self.folder or cache_folder() / "checkpoints") / self.name
+            folder = (self.folder or checkpoints_folder()) / self.name
             kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
             return Fit(*fit(kind, self.design, spectra, spool, Parts(*self.parts), folder, self._after_epoch))
 
@@ -98,7 +99,7 @@ def _spectra(cosmology: Cosmology, design: Design) -> Any:
 def _checkpoint_name(job: Job) -> Path:
     """A name that follows from all that decides the result, so that only the same training resumes."""
     recipes = [schema.recipe_of(record) for record in factorize(job.skies["provenance"].values)[0]]
-    inputs = [dataclasses.asdict(job.design), recipes, *file_digests(job.design.settings)]
+    inputs = [dataclasses.asdict(job.design), recipes, *file_digests(job.design.settings), *physics_stamp()]
     key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
     for array in (
         job.skies["parent"].values,
