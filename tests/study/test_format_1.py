@@ -31,3 +31,13 @@ def test_it_resumes_with_nothing_to_compute(folder):
     assert after["stages"] == before["stages"]
     assert after["experiments"][0]["models"][0]["scores"] == before["experiments"][0]["models"][0]["scores"]
     assert (folder / "report.html").exists()
+
+
+@pytest.mark.parametrize("pattern", ["models/*/*", "summaries/*"])
+def test_damage_shows_although_its_records_have_no_checksums(folder, pattern):
+    path = min(folder.glob(pattern))
+    content = bytearray(path.read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+    (step,) = plan_study(folder / "resolved.yaml", folder).remaining
+    assert step.stage.output == path

@@ -14,6 +14,8 @@ import topodask as td
 from topodask.study.folder import StudyFolder, slug
 from topodask.study.limit import is_above, sample_sizes
 from topodask.study.load import load_study
+from topodask.study.report.canvas import Picture
+from topodask.study.report.figure_files import write_figures
 from topodask.study.report.model_figures import leak_warnings
 from topodask.study.report.sky_figures import mollweide
 from topodask.study.results import difference
@@ -68,8 +70,7 @@ class Page(HTMLParser):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     StudyFolder(folder).write_manifest(name="earlier", datasets=["skies"])
-    (folder / "figures").mkdir()
-    (folder / "figures" / "of-a-removed-experiment.png").touch()
+    write_figures(folder / "report.html", [Picture("of-a-removed-experiment", "", b"png")])
     td.run(STUDY, folder, quiet=True)
     return folder
 

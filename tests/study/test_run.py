@@ -355,3 +355,39 @@ def test_file_names_are_safe_and_distinct():
     slugs = [slug(name) for name in names]
     assert len({name.lower() for name in slugs}) == len(names)
     assert all(name.isascii() and len(name) < 60 and not set(name) & set("./ ") for name in slugs)
+
+
+def flip(content):
+    """Change one digit of a record, or one bit of an archive."""
+    place = content.index(b".", content.index(b'"seconds"')) + 1 if content[:1] == b"{" else len(content) // 2
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+@pytest.mark.parametrize("damage", [flip, lambda content: content[:100], lambda _: b"", lambda _: b"{}"])
+@pytest.mark.parametrize("pattern", ["models/*/*", "summaries/*", "stages/*"])
+def test_a_damaged_model_summary_or_record_is_made_again(first_run, out, capsys, pattern, damage):
+    path = min(out.glob(pattern))
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    assert study_status(out).state == "unfinished"
+    assert scores(td.run(STUDY, out)) == scores(first_run[1])
+    assert len(outcomes(capsys, "done")) == 1
+    assert path.read_bytes() != damaged
+    assert study_status(out).state == "finished"
+
+
+def test_a_model_that_is_trained_again_is_tested_again(study, tmp_path, capsys):
+    study["datasets"]["other"] = study["datasets"]["skies"] | {"seed": 6}
+    study["experiments"] = {"a": study["experiments"]["aligned"] | {"dataset": "skies", "test": "other"}}
+    td.run(study, tmp_path, quiet=True)
+    next(tmp_path.glob("models/*/*")).write_bytes(b"")
+    td.run(study, tmp_path)
+    assert outcomes(capsys, "done") == ["train a: forest", "test a: forest on other"]
+
+
+def test_a_run_clears_what_a_killed_one_left_and_nothing_else(out):
+    places = [out, out / "stages", out / "models" / "aligned"]
+    for place in places:
+        (place / f".{32 * 'a'}.partial").touch()
+        (place / ".mine.partial").touch()
+    td.run(STUDY, out, quiet=True)
+    assert set(out.rglob("*.partial")) == {place / ".mine.partial" for place in places}

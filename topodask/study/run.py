@@ -25,6 +25,7 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
     folder, client = plan.folder, current_client()
     with folder.locked(), Display(quiet=quiet) as display:
         require_compatible(plan.study, folder)  # another run may have come and gone since the plan
+        folder.tidy()
         if client is not None and client.dashboard_link:
             display.say(f"Dashboard: {client.dashboard_link}")
         display.say(plan.summary())

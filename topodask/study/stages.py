@@ -18,7 +18,8 @@ from distributed import Client
 
 from ..errors import TopodaskError
 from ..files import digest
-from .folder import StudyFolder, write_json
+from ..versions import physics_stamp
+from .folder import StudyFolder
 from .progress import Display, duration
 from .status import shards_written
 
@@ -28,8 +29,8 @@ Record = dict[str, Any]
 
 
 def stage_key(*inputs: object) -> str:
-    """The key of the stage that these inputs determine."""
-    return digest(inputs)[:16]
+    """The key of the stage that these inputs determine, with today's physics."""
+    return digest([*inputs, *physics_stamp()])[:16]
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def run_stages(
                 finished.add(stage.key)
                 display.finish(stage.name, "reused", stage.remark(record["result"]))
                 continue
+            if not stage.is_store:
+                _forget_dependents(stage, waiting, folder)
             states[stage.key] = "running"
             on_change(states)
             display.start(stage.name, partial(shards_written, stage.describe(folder), folder))
@@ -113,6 +116,13 @@ def run_stages(
             on_change(states)
     if failures:
         raise failures[0]
+
+
+def _forget_dependents(stage: Stage, waiting: list[Stage], folder: StudyFolder) -> None:
+    """A model that is trained again, on a GPU say, may differ from the lost one that was tested."""
+    for other in waiting:
+        if stage.key in other.needs:
+            folder.record_path(other.key).unlink(missing_ok=True)
 
 
 def _start(call: Callable[[], Record | None], *, in_thread: bool) -> Future[Record | None]:
@@ -143,7 +153,7 @@ def _run_one(stage: Stage, folder: StudyFolder) -> Record | None:
     if earlier:
         return None
     record = stage.describe(folder) | {"seconds": time.monotonic() - start, "result": result}
-    write_json(folder.record_path(stage.key), record)
+    folder.write_record(record)
     return record
 
 

@@ -47,7 +47,7 @@ def summarize(
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
     record = next(iter(schema.provenance(skies).values()))[0]
     return {"method": record["method"], "kl": kl, "kl_lmax": min(lmax, KL_LMAX)}
 

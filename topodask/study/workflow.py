@@ -1,6 +1,6 @@
 """The stages that a study consists of: what each does, what it needs, and what it roughly costs."""
 
-import shutil
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -24,6 +24,10 @@ _WRITE_SECONDS, _PASS_SECONDS = 4e-9, 4e-9
 _COORDINATE_BYTES = 64  # a sky's parent, copy, manifold and angles
 _THEORY_SECONDS = 0.5
 _SCORING_SHARE = 0.05  # of the time to train on as many skies
+
+# Raise a number when that way of training gives other models, and exactly those are trained again.
+_INVARIANT_REVISION = 2  # of the kind "invariant", and of any model with features="invariant"
+_MANIFOLD_SPLIT_REVISION = 2
 
 
 def stages_of(study: Study, folder: StudyFolder) -> list[Stage]:
@@ -152,6 +156,16 @@ def summary_stage(study: Study, folder: StudyFolder, name: str, label: str) -> S
     return Stage(f"summarize {name}: {label}", key, work, cost, counts[label], needs, path)
 
 
+def _revisions(kind: str, options: dict[str, Any]) -> list[str]:
+    """What a model's key holds of the revisions that apply to it."""
+    revisions = []
+    if kind == "invariant" or options.get("features") == "invariant":
+        revisions.append(f"invariant {_INVARIANT_REVISION}")
+    if options["split"] == "manifold":
+        revisions.append(f"manifold split {_MANIFOLD_SPLIT_REVISION}")
+    return revisions
+
+
 def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Stage:
     """Train one model of an experiment, score it, and save it."""
     experiment = study.experiments[name]
@@ -159,7 +173,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     kind, counts = experiment.models[model]["kind"], experiment.counts(dataset)
     rows = sum(counts.values()) * experiment.copies
     seen = views.identity_seen(study, experiment, experiment.dataset, counts)
-    key = stage_key("model", seen, kind, options, *file_digests(options))
+    key = stage_key("model", seen, kind, options, *file_digests(options), *_revisions(kind, options))
     is_network = KINDS[kind].validates
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
@@ -173,7 +187,8 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
         path.parent.mkdir(parents=True, exist_ok=True)
         trained.save(path)
         if checkpoint is not None:
-            shutil.rmtree(checkpoint, ignore_errors=True)
+            with contextlib.suppress(OSError):  # the training has removed its own files
+                checkpoint.rmdir()
         return trained.to_dict()
 
     def cost() -> Cost:

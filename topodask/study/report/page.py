@@ -14,6 +14,7 @@ import matplotlib.style
 from ...files import atomic_path
 from ..progress import duration
 from .canvas import STYLE, Picture
+from .figure_files import write_figures
 from .model_figures import experiment_pictures, leak_warnings
 from .sky_figures import dataset_pictures
 from .sweep_figures import sweep_pictures
@@ -50,22 +51,12 @@ def write_page(
     folder: str | os.PathLike[str], template: str, pictures: list[Picture], /, **context: Any
 ) -> Path:
     """Write `folder`/report.html, which needs no other file, and its figures to `folder`/figures."""
-    _write_figures(Path(folder) / "figures", pictures)
     page = Path(folder) / "report.html"
     text = _environment().get_template(template).render(**context)
+    write_figures(page, pictures)
     with atomic_path(page) as temporary:
         temporary.write_text(text, encoding="utf-8")
     return page
-
-
-def _write_figures(folder: Path, pictures: list[Picture]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / f"{picture.name}.png": picture.png for picture in pictures}
-    for path, png in files.items():
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(png)
-    for stale in set(folder.glob("*.png")) - set(files):
-        stale.unlink()
 
 
 def _environment() -> jinja2.Environment:
