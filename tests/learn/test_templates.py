@@ -28,7 +28,8 @@ def test_a_template_from_skies_alone_nears_the_exact_bayes_factor(space, fields)
     skies = td.rotate(td.simulate({"fresh": space}, n=20, lmax=6, seed=2, fields=fields), seed=3)
     alm = skies.alm.values.reshape(20, len(fields), -1)
     found = own.scan(alm)[0] + own.isotropic(alm) - cover.isotropic(alm)
-    np.testing.assert_allclose(found[:, 0], td.evidence(skies, space).log_bayes_factor, atol=0.4)
+    exact = td.evidence(skies, space, mirror_images=False).log_bayes_factor
+    np.testing.assert_allclose(found[:, 0], exact, atol=0.4)
     assert bool(own.anisotropic) != space.is_cover
 
 

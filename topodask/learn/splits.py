@@ -55,18 +55,17 @@ def split_rows(
 ) -> NDArray[np.int64]:
     """The part of each row, as in `assign`, with every class in every part.
 
-    `by="manifold"` holds out whole manifolds of the classes that have several. `by="row"` LEAKS: it puts
-    copies of one sky on both sides, and exists to measure what that is worth.
+    `by="manifold"` holds out whole manifolds of the classes that have several: `manifolds` holds a key
+    that equal ones share, in any class. `by="row"` LEAKS: it puts copies of one sky on both sides, and
+    exists to measure what that is worth.
     """
     parts = assign(truth, np.arange(len(truth)) if by == "row" else parents, fractions, seed)
     if by == "manifold":
-        mixed = [rows for rows in truth == np.c_[: len(classes)] if len(np.unique(manifolds[rows])) > 1]
-        if not mixed:
-            raise InputError("split: 'manifold' needs a class of several manifolds; use 'parent'")
-        for rows in mixed:
-            parts[rows] = assign(
-                truth[rows], np.unique(manifolds[rows], return_inverse=True)[1], fractions, seed
-            )
+        several = [len(np.unique(manifolds[truth == index])) > 1 for index in range(len(classes))]
+        if not any(several):
+            raise InputError("split: 'manifold' needs a class of several manifolds that differ; use 'parent'")
+        mixed = np.array(several)[truth]
+        parts[mixed] = assign(truth[mixed], manifolds[mixed], fractions, seed)
         if len(np.unique(parents)) != np.unique([parents.astype(np.int64), parts], axis=1).shape[1]:
             raise InputError("split: 'manifold' needs classes that share no parents; use 'parent'")
     for index, name in enumerate(classes):

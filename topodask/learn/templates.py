@@ -1,4 +1,4 @@
-"""Templates learned from aligned skies alone: an estimate of their covariance, scanned over orientations.
+"""Templates learned from aligned skies alone: an estimate of their covariance, scanned over rotations.
 
 A covariance at ℓmax = 30 has half a million entries, so the estimate leans on two things that the skies
 themselves decide: which rotations and reflections leave it unchanged, and how far to shrink its eigenvalues.
@@ -85,6 +85,7 @@ def fit_template(found: Moments, lmax: int) -> Arrays:
     return {
         "spectra": spectra,
         "labels": labels,
+        "one_hand": np.array(True),
         "blocks": np.concatenate([covariance[cell].ravel() for cell in cells]),
     }
 
@@ -165,7 +166,9 @@ class LearnedTemplates:
 
     @functools.cached_property
     def _templates(self) -> list[Template]:
-        return [Template(_form(self.fits[number]), self.lmax) for number in self.anisotropic]
+        # A template has the hand of its skies. Those of format 1 were calibrated with their mirror images.
+        fits = [self.fits[number] for number in self.anisotropic]
+        return [Template(_form(fit), self.lmax, mirror_images="one_hand" not in fit) for fit in fits]
 
     def isotropic(self, alm: NDArray[Any]) -> NDArray[np.float64]:
         """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""

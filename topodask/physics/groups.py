@@ -139,6 +139,20 @@ class Group:
         distances = np.linalg.norm(np.vstack(clones), axis=1)
         return float(distances[distances > 0].min())
 
+    def shape(self) -> Array:
+        """Lengths and angles that equal groups share, however they are generated, turned or mirrored.
+
+        They are the lattice's successive minima and its cell, and for each coset the trace of its matrix
+        and the distance of its nearest clone.
+        """
+        cosets = []
+        for coset in range(1, min(len(self.rotations), _MAX_COSETS + 1)):
+            clones = self.clones(coset, 1.001 * np.linalg.norm(self.translations[coset]).item())
+            cosets.append([np.trace(self.rotations[coset]), np.linalg.norm(clones, axis=1).min()])
+        minima = np.sort(np.linalg.norm(self.lattice, axis=1))
+        cell = self.cell_volume ** (1 / max(self.rank, 1))
+        return np.concatenate([minima, [cell], np.sort(np.reshape(cosets, (-1, 2)), axis=0).ravel()])
+
     def holds(self, translations: Array) -> NDArray[np.bool_]:
         """Whether each vector (..., 3) is one of the lattice's."""
         lengths = np.linalg.norm(np.vstack([self.lattice, self.translations[1:]]), axis=1)

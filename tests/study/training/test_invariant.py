@@ -44,6 +44,18 @@ def test_predictions_need_no_angles_and_ignore_rotation(models, skies, kind, tmp
     assert sum(model.to_dict()["importance"]["other"].values()) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_screw_is_told_from_its_mirror_image_about_as_well_as_by_the_bayes_factor(kind):
+    hands = {str(flag): td.manifold("E3", Lx=1.4, Lz=0.3, mirrored=flag) for flag in (False, True)}
+    skies = rotated(hands, 1000, 1)
+    model = td.train(skies, kind, **MODELS[kind])
+    tested = model.held_out(skies)
+    factors = td.evidence(tested, hands, mirror_images=False).log_bayes_factor.compute()
+    limit = (factors.idxmax("model") == tested["label"]).mean().item()
+    assert limit > 0.8
+    assert model.scores.accuracy == pytest.approx(limit, abs=0.05)
+
+
 def test_the_stored_angles_turn_skies_back_whatever_the_chunks_and_copies(models):
     aligned = td.simulate({"torus": TORUS, "cover": COVER}, n=600, lmax=6, seed=1)
     for other in (aligned.chunk(sample=77), td.rotate(aligned, copies=2, seed=9)):
