@@ -10,7 +10,7 @@ from topodask.physics.covariance import real_covariance
 from topodask.physics.filtering import filtered_ratio, wiener_filter
 from topodask.physics.telescope import response
 from topodask.physics.transfer import transfer_functions
-from topodask.study import search
+from topodask.study.search_report import claimed, require_room, write_search
 
 LMAX = 8
 COVER, TORUS = td.manifold("E18"), td.manifold("E1", L=0.3)
@@ -60,13 +60,18 @@ def test_under_a_mask_p_values_are_uniform_and_tori_are_found():
     assert found.detection_rate.sel(L=0.3) > 0.8
 
 
-def test_the_p_value_pays_for_the_sizes_tried_and_a_blind_search_excludes_nothing():
-    cover, own, score = np.random.default_rng(0).normal(size=(3, 2000, 30))
-    found = {name: values for name, (_, values) in search.calibrated(score, cover, own).items()}
-    assert (found["p_local"].min(axis=1) <= 0.05).mean() > 0.7
-    assert (found["p_value"] <= 0.05).mean() == pytest.approx(0.05, abs=0.02)
-    assert found["excluded"].mean() < 0.001
-    assert found["p_value"].min() >= 1 / 2001
+def test_two_searches_cannot_share_a_folder_and_none_replaces_what_no_search_wrote(tmp_path):
+    with claimed(tmp_path, overwrite=False):
+        with pytest.raises(td.TopodaskError, match="in use"), claimed(tmp_path, overwrite=True):
+            pass
+        sky = td.read_sky(rotated(COVER, 1).alm.values, unit="uK", fwhm_arcmin=0)
+        write_search(sky, td.search(sky, "E1", [0.9]), "E1", td.Cosmology(), tmp_path)
+    with pytest.raises(td.InputError, match="--overwrite"), claimed(tmp_path, overwrite=False):
+        pass
+    require_room(tmp_path, overwrite=True)
+    (tmp_path / "results.json").write_text('{"format_version": 1, "name": "a study"}')
+    with pytest.raises(td.InputError, match="no search wrote it"):
+        require_room(tmp_path, overwrite=True)
 
 
 def test_bad_input_is_refused():

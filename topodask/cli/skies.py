@@ -51,7 +51,7 @@ def search(
     """Search a HEALPix MAP for a topology over a range of sizes, and write a report.
 
     \b
-      topodask search smica.fits --unit uK --fwhm 60 --mask mask.fits --out runs/smica
+      topodask search COM_CMB_IQU-smica_2048_R3.00_full.fits --fwhm 5 --mask mask.fits
     """
     import dask
     from distributed import progress
@@ -60,7 +60,7 @@ def search(
     from ..physics.manifolds import Manifold
     from ..skies.read import read_sky
     from ..study.search import plan_search
-    from ..study.search_report import require_room, write_search
+    from ..study.search_report import claimed, require_room, write_search
 
     if wrong := [
         entry for entry in shape if "=" not in entry or entry.split("=")[0] in ("L", "name", "unit")
@@ -78,14 +78,17 @@ def search(
     if skies.sizes["sample"] > 1:
         raise InputError(f"{sky} holds {skies.sizes['sample']:,} skies, and a report is of one")
     # Bad input is refused here, before a cluster starts.
-    lazy, finish = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
+    plan = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
     with connect(cluster) as client:
-        click.echo(f"Dashboard: {client.dashboard_link}", err=True)
-        (running,) = dask.persist(lazy)
-        if sys.stdout.isatty():
-            progress(running, notebook=False)
-        result = finish(*dask.compute(running))
-    for line in write_search(skies, result, family, model, out):
+        fit = plan.test_fit()
+        with claimed(out, overwrite=overwrite):
+            click.echo(f"Dashboard: {client.dashboard_link}", err=True)
+            (running,) = dask.persist(plan.scores)
+            if sys.stdout.isatty():
+                progress(running, notebook=False)
+            result = plan.finish(*dask.compute(running)).merge(fit)
+            conclusions = write_search(skies, result, family, model, out)
+    for line in conclusions:
         click.echo(line)
     click.echo(f"Report: {out / 'report.html'}")
 
@@ -107,15 +110,24 @@ def _sizes(text: str) -> list[float]:
 @click.argument("sky", type=_PATH)
 @reading_options
 @click.option("--lmax", type=int, help="Cut a file of coefficients, or a dataset, to the model's.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="CHECK",
+    help="Test the model on skies of another cosmology, orientation or spectrum than it was trained on.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of CSV.")
-def predict(model: Path, sky: Path, lmax: int | None, as_json: bool, **reading: Any) -> None:
+def predict(
+    model: Path, sky: Path, lmax: int | None, allow: tuple[str, ...], as_json: bool, **reading: Any
+) -> None:
     """Print the class, and each class's probability, that a saved MODEL gives to each sky.
 
     SKY is a map, a file of coefficients or a dataset's folder. Its mask, beam and noise must be those that
-    the model was trained with.
+    the model was trained with. A real sky needs a model of rotated skies.
     """
     import pandas as pd
 
+    from ..files import csv_text
     from ..skies import schema
     from ..skies.read import read_sky
     from ..skies.store import open_dataset
@@ -136,14 +148,14 @@ def predict(model: Path, sky: Path, lmax: int | None, as_json: bool, **reading: 
     else:
         skies = open_dataset(sky)
         skies = schema.truncate(skies, lmax) if lmax else skies
-    chances = loaded.predict_proba(skies).values
+    chances = loaded.predict_proba(skies, allow=allow).values
     table = pd.DataFrame(chances, columns=[f"P({name})" for name in loaded.classes])
     table.insert(0, "prediction", [loaded.classes[best] for best in chances.argmax(axis=1)])
     table.insert(0, "sky", skies["label"].values)
     text = (
         table.to_json(orient="records", force_ascii=False)
         if as_json
-        else table.to_csv(index=False, float_format="%.6g")
+        else csv_text(table, index=False, float_format="%.6g")
     )
     click.echo(text.rstrip())
 

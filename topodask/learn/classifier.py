@@ -39,6 +39,11 @@ class Design:
         return self.settings.get("features") == "invariant"
 
     @property
+    def ignores_orientation(self) -> bool:
+        """Whether the model serves skies of any orientation, however its training skies were turned."""
+        return self.scans or bool(self.settings.get("fresh_rotations"))
+
+    @property
     def library_seed(self) -> int:
         """The seed in the 31 bits that every library accepts."""
         return int(np.random.SeedSequence(self.seed).generate_state(1)[0] >> 1)

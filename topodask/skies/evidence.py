@@ -21,6 +21,7 @@ from ..physics.manifolds import Manifold
 from ..physics.orientations import MAX_ORIENTATION_LMAX, Template, average_over_orientations
 from ..physics.symmetry import unturn
 from . import schema
+from .origins import checked_alm, fit_test
 from .theory import checked
 
 Model = Manifold | Sequence[Manifold]
@@ -45,6 +46,7 @@ def evidence(
     mirror_images: bool = True,
     lmax: int | None = None,
     cosmology: Cosmology | None = None,
+    check_fit: bool = True,
 ) -> xr.Dataset:
     """The exact `log_bayes_factor` of each sky for `manifold` against E18, as a lazy dataset.
 
@@ -55,6 +57,9 @@ def evidence(
     inverted first if `mirrored`, into this one. `log_max_ratio` is the log likelihood ratio there, which is
     not evidence. The cosmology defaults to that of the skies. Call `.compute()` before reading several
     variables.
+
+    A sky whose spectra fit neither E18, nor any of the manifolds, nor its own provenance is refused when
+    the result is computed. `check_fit=False` scores it all the same, to study what such a sky does.
     """
     skies = schema.validate(skies)
     unknown = one_of("orientation", orientation, ("unknown", "known")) == "unknown"
@@ -74,7 +79,8 @@ def evidence(
     mixtures = [list(model) if isinstance(model, list | tuple) else [model] for model in models]
     if not mixtures or not all(mixtures):
         raise InputError("manifold: give at least one manifold, in every list")
-    scores = _scores(skies, mixtures, cosmology or schema.cosmology_of(skies), unknown, bool(mirror_images))
+    cosmology = cosmology or schema.cosmology_of(skies)
+    scores = _scores(skies, mixtures, cosmology, unknown, bool(mirror_images), bool(check_fit))
     variables = {name: (("sample", "model"), scores[name]) for name in scores.dtype.names}
     coords: dict[Any, Any] = {
         name: values.variable
@@ -123,7 +129,12 @@ def _align_block(alm: NDArray[Any], *best: NDArray[Any]) -> NDArray[Any]:
 
 
 def _scores(
-    skies: xr.Dataset, mixtures: list[list[Any]], cosmology: Cosmology | None, unknown: bool, mirrors: bool
+    skies: xr.Dataset,
+    mixtures: list[list[Any]],
+    cosmology: Cosmology | None,
+    unknown: bool,
+    mirrors: bool,
+    check_fit: bool,
 ) -> da.Array:
     """A record for each (sky, mixture). Each manifold is prepared once, and many share the work on a sky."""
     lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
@@ -139,6 +150,8 @@ def _scores(
             likelihood_ratio(member, cosmology, lmax, fields)  # to refuse now, and not in some task
 
     alm = schema.lazy_alm(skies)
+    if check_fit:
+        alm = checked_alm(alm, fit_test(skies, manifolds, cosmology))
     if unknown:
         most = max(32, _TASK_SKIES // len(manifolds))
         pieces = [min(most, size - start) for size in alm.chunks[0] for start in range(0, size, most)]

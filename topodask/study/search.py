@@ -1,7 +1,7 @@
 """A search of real skies for a manifold of unknown size and orientation."""
 
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -11,30 +11,31 @@ import xarray as xr
 from dask.base import tokenize
 from dask.delayed import Delayed
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import logsumexp
 
 from ..errors import InputError, whole_number
 from ..files import require_memory
 from ..physics import harmonics
 from ..physics.cosmology import Cosmology
 from ..physics.filtering import Filter, filtered_ratio, wiener_filter
+from ..physics.goodness import Hypothesis
 from ..physics.likelihood import likelihood_ratio
 from ..physics.manifolds import Manifold, manifold
 from ..physics.orientations import MAX_ORIENTATION_LMAX, Template, average_over_orientations
+from ..physics.spectra import measured_spectra
 from ..physics.telescope import Response, Telescope
 from ..physics.transfer import transfer_functions
 from ..skies import schema
 from ..skies.inference import Family, by_size
 from ..skies.instrument import observe, response_task
+from ..skies.origins import checked_alm, fit_test, hypothesis_for, telescope_of
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..skies.theory import checked
+from .verdicts import bayes_bound, bounded, calibrated
 
 MASKED_SIMULATIONS = 1000
 MIN_SIMULATIONS = 100
 MAX_SIZES = 1000
-EXCLUSION_LEVEL = 0.05
-FALSE_ALARM = 0.01
 
 Array = NDArray[np.float64]
 
@@ -56,13 +57,42 @@ def search(
 
     Without a mask the result holds the exact `log_bayes_factor` against E18. With one it holds a `score`,
     which is no Bayes factor and means something only beside `simulations` skies of the covering space, 1,000
-    by default, and a quarter as many of each size, all seen through the same instrument.
+    by default, and a quarter as many of each size (at least 100), all seen through the same instrument.
 
     `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks
-    the sizes ruled out at 95%. `psi`, `theta`, `phi` and `mirrored` are as in `evidence`.
+    the sizes ruled out at 95%, beyond the errors of the simulations and of the integration. `psi`, `theta`,
+    `phi` and `mirrored` are as in `evidence`.
+
+    A sky whose spectra fit neither E18, nor any of the sizes, nor its own provenance is refused. The result
+    holds each sky's `spectrum`, and `fit_p_value`: the share of E18's skies that fit E18 as badly.
     """
-    lazy, finish = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
-    return finish(*dask.compute(lazy))
+    plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
+    fit = plan.test_fit()
+    return plan.finish(*dask.compute(plan.scores)).merge(fit)
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """A search whose inputs are checked. Its fit is tested first, since a refusal spares all the rest."""
+
+    alm: da.Array  # refuses a sky that nothing could have made
+    cover: Hypothesis
+    scores: dict[str, da.Array]
+    finish: Callable[[dict[str, Array]], xr.Dataset]  # makes the result from the values of `scores`
+
+    def test_fit(self) -> xr.Dataset:
+        """The skies' `spectrum` (Ĉ_ℓ in µK²) and `fit_p_value`."""
+        measure = dask.delayed(measured_spectra, name="measure-spectra", pure=True)
+        spectra = dask.delayed(np.concatenate)([measure(block) for block in self.alm.to_delayed().ravel()])
+        measured, p_value = dask.compute(spectra, dask.delayed(self.cover.p_value)(spectra))
+        by_field = np.einsum("sffl->sfl", measured)[..., harmonics.LMIN :]
+        return xr.Dataset(
+            {
+                "spectrum": (("sample", "field", "ell"), by_field, {"units": "uK^2"}),
+                "fit_p_value": ("sample", p_value),
+            },
+            {"field": list(self.cover.fields), "ell": np.arange(harmonics.LMIN, self.cover.lmax + 1)},
+        )
 
 
 def plan_search(
@@ -73,8 +103,8 @@ def plan_search(
     simulations: int | None,
     seed: int,
     cosmology: Cosmology | None,
-) -> tuple[dict[str, da.Array], Callable[[dict[str, Array]], xr.Dataset]]:
-    """Check the inputs of `search`. Returns its lazy scores, and what makes its result from their values."""
+) -> SearchPlan:
+    """Check the inputs of `search`, and build its graphs."""
     skies, manifolds = schema.validate(skies), by_size(family, sizes)
     whole_number("the number of sizes", len(manifolds), 1, MAX_SIZES)
     lmax = whole_number("lmax of a search", schema.lmax_of(skies), harmonics.LMIN, MAX_ORIENTATION_LMAX)
@@ -93,7 +123,7 @@ def plan_search(
     size = len(fields) * harmonics.real_size(lmax)
     require_memory(f"a search at lmax={lmax}", (64 if record else 32) * size**2 + 1.1 * lmax**5)
 
-    scorer = _Scorer(Telescope.from_dict(record) if record else None, cosmology, lmax, fields)
+    scorer = _Scorer(telescope_of(skies), cosmology, lmax, fields)
     templates = [scorer.template(member) for member in manifolds.values()]
     # One sky alone is little work, so it goes to each template instead of all templates to it.
     lazy = {
@@ -104,7 +134,7 @@ def plan_search(
     if count:
         lazy["cover"] = scorer.scores(scorer.simulate(manifold("E18"), count, seed), templates)[..., 0]
         own = [
-            scorer.scores(scorer.simulate(member, count // 4, seed), [template])[..., 0]
+            scorer.scores(scorer.simulate(member, max(count // 4, MIN_SIMULATIONS), seed), [template])[..., 0]
             for member, template in zip(manifolds.values(), templates, strict=True)
         ]
         lazy["own"] = da.concatenate(own, axis=1)
@@ -112,7 +142,12 @@ def plan_search(
     coords |= {"L": list(manifolds), "manifold": ("L", [str(member) for member in manifolds.values()])}
     statistic = "score" if masked else "log_bayes_factor"
     attrs = {"statistic": statistic, "simulations": count, "seed": seed, "lmax": lmax}
-    return lazy, lambda scores: xr.Dataset(_variables(statistic, **scores), coords, attrs)
+    return SearchPlan(
+        checked_alm(schema.lazy_alm(skies), fit_test(skies, manifolds.values(), cosmology)),
+        hypothesis_for(skies, manifold("E18"), cosmology),
+        lazy,
+        lambda scores: xr.Dataset(_variables(statistic, **scores), coords, attrs),
+    )
 
 
 def _variables(
@@ -120,52 +155,12 @@ def _variables(
 ) -> dict[str, Any]:
     columns = dict(zip((statistic, *_FOUND[1:]), np.moveaxis(found, -1, 0), strict=True))
     columns["mirrored"] = columns["mirrored"].astype(bool)
-    score = columns[statistic]
-    verdicts = bounded(score) if cover is None or own is None else calibrated(score, cover, own)
+    score, error = columns[statistic], columns["error"]
+    if cover is None or own is None:
+        verdicts = bounded(score, error)
+    else:
+        verdicts = calibrated(score, cover, own, 1.0 if statistic == "score" else bayes_bound(score, error))
     return {name: (("sample", "L"), values) for name, values in columns.items()} | verdicts
-
-
-def combined(score: Array) -> Array:
-    """One number for all sizes (..., L): the log Bayes factor of their mixture, if the scores are such."""
-    return logsumexp(score, axis=-1) - math.log(score.shape[-1])
-
-
-def bounded(log_factor: Array) -> dict[str, Any]:
-    """What Bayes factors prove alone. Their mean is 1 in E18, as is that of their inverse in the manifold,
-    so Markov's inequality bounds both tails."""
-    return {
-        "combined": ("sample", combined(log_factor)),
-        "p_value_bound": ("sample", np.exp(-combined(log_factor).clip(min=0))),
-        "excluded": (("sample", "L"), log_factor < math.log(EXCLUSION_LEVEL)),
-    }
-
-
-def calibrated(score: Array, cover: Array, own: Array) -> dict[str, Any]:
-    """Where the scores (sample, L) fall among those of simulated skies, (n, L), of E18 and of each size."""
-    # The sky itself counts as one more draw, which makes a p-value valid for any number of simulations.
-    p_value = (1 + len(cover) - np.searchsorted(np.sort(combined(cover)), combined(score))) / (1 + len(cover))
-    cover_below, own_below = _at_most(cover, score), _at_most(own, score)
-    # CLs (Read 2002): a sky that is as rare in the covering space says nothing against a size.
-    excluded = (1 + own_below <= EXCLUSION_LEVEL * (1 + len(own))) & (
-        own_below / len(own) <= EXCLUSION_LEVEL * cover_below / len(cover)
-    )
-    threshold = np.quantile(cover, 1 - FALSE_ALARM, axis=0, method="higher")
-    return {
-        "combined": ("sample", combined(score)),
-        "p_value": ("sample", p_value),
-        "p_local": (("sample", "L"), (1 + len(cover) - cover_below) / (1 + len(cover))),
-        "p_manifold": (("sample", "L"), (1 + own_below) / (1 + len(own))),
-        "excluded": (("sample", "L"), excluded),
-        "detection_rate": ("L", (own > threshold).mean(axis=0)),
-        "cover_scores": (("cover_sky", "L"), cover),
-        "manifold_scores": (("manifold_sky", "L"), own),
-    }
-
-
-def _at_most(simulated: Array, score: Array) -> NDArray[np.int64]:
-    """How many simulated scores of each size lie below each sky's."""
-    pairs = zip(np.sort(simulated, axis=0).T, score.T, strict=True)
-    return np.stack([np.searchsorted(column, values) for column, values in pairs], axis=1)
 
 
 class _Scorer:

@@ -1,6 +1,9 @@
 """What `topodask search` leaves: its numbers as JSON and netCDF, and a page."""
 
+import contextlib
 import itertools
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +14,49 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..files import atomic_path
 from ..physics.cosmology import Cosmology
-from ..physics.manifolds import Manifold
+from ..physics.manifolds import Manifold, manifold
 from ..physics.rotation import euler_to_matrix
+from ..physics.spectra import measured_spectra
 from ..skies import schema
 from ..skies.inference import Family, by_size
-from .folder import write_json
+from ..skies.origins import hypothesis_for
+from .folder import StudyFolder, write_json
 from .report.page import drawing, write_page
 from .report.search_figures import search_pictures
-from .search import combined
+from .verdicts import combined
 
-_OUTPUTS = ("report.html", "results.json", "results.nc", "figures")
+_OUTPUTS = ("report.html", "results.json", "results.nc")
 _SHOWN_CLONES = 12
+_POOR_FIT = 0.01
 
 
 def require_room(folder: Path, *, overwrite: bool) -> None:
     """Refuse, before any work, a folder that cannot take the results or would lose others to them."""
     if any(place.is_file() for place in (folder, *folder.parents)):
         raise InputError(f"--out must be a folder, and {folder} is a file or lies in one")
-    if not overwrite and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
-        raise InputError(f"{folder / taken[0]} exists already; choose another --out, or pass --overwrite")
+    if not (taken := [folder / name for name in _OUTPUTS if (folder / name).exists()]):
+        return
+    if not _holds_a_search(folder):
+        raise InputError(f"{taken[0]} exists already, and no search wrote it; choose another --out")
+    if not overwrite:
+        raise InputError(f"{taken[0]} exists already; choose another --out, or pass --overwrite")
+
+
+def _holds_a_search(folder: Path) -> bool:
+    try:
+        return {"format_version", "statistic", "sizes"} <= set(
+            json.loads((folder / "results.json").read_bytes())
+        )
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, *, overwrite: bool) -> Iterator[None]:
+    """Hold the folder for one search, so that no other can put its results there meanwhile."""
+    with StudyFolder(folder).locked():
+        require_room(folder, overwrite=overwrite)
+        yield
 
 
 def write_search(
@@ -42,6 +69,11 @@ def write_search(
     clones = _nearest_clones(member, cosmology, found.isel(L=best))
     columns = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
     (record,) = itertools.chain(*schema.provenance(sky).values())
+    spectra = measured_spectra(sky.alm.values)
+    hypotheses = {
+        name: hypothesis_for(sky, space, cosmology)
+        for name, space in (("covering space", manifold("E18")), (str(member), member))
+    }
     results = {
         "format_version": schema.FORMAT_VERSION,
         **found.attrs,
@@ -49,9 +81,12 @@ def write_search(
         "best": {
             "L": found["L"][best].item(),
             "manifold": member.to_dict(),
+            "fit_p_value": hypotheses[str(member)].p_value(spectra).item(),
             "clones": list(map(_place, clones)),
         },
         "sizes": columns.to_dataframe().reset_index().to_dict("records"),
+        "spectrum": {"ell": found["ell"].values.tolist()}
+        | {field: found["spectrum"].sel(field=field).values.tolist() for field in found["field"].values},
         "sky": record,
         "instrument": schema.describe_instrument(record.get("instrument")),
         "cosmology": cosmology.to_dict(),
@@ -60,7 +95,8 @@ def write_search(
     cover = combined(found["cover_scores"].values) if "cover_scores" in found else None
     with drawing():
         temperature = np.atleast_2d(sky.alm.values[0])[0]
-        pictures = list(search_pictures(found, best, temperature, clones, cover))
+        simulated = {name: hypothesis.simulated_spectra() for name, hypothesis in hypotheses.items()}
+        pictures = list(search_pictures(found, best, temperature, clones, cover, simulated))
     write_json(folder / "results.json", results)
     with atomic_path(folder / "results.nc") as temporary:
         result.to_netcdf(temporary, engine="netcdf4")
@@ -95,19 +131,35 @@ def _conclusions(results: dict[str, Any]) -> list[str]:
     name = "score (with a mask, no Bayes factor)" if statistic == "score" else "log Bayes factor against E18"
     tried = f"the {len(sizes)} sizes tried" if len(sizes) > 1 else "the one size tried"
     if "p_value" in results:
-        least = ", the least that they can give" * (results["p_value"] < 1.5 / (results["simulations"] + 1))
-        chance = (
-            f"p = {results['p_value']:.2g} for {tried}, from {results['simulations']:,} simulations{least}."
-        )
+        chance = f"p = {results['p_value']:.2g} ± {results['p_value_error']:.1g} for {tried}"
+        chance += f", from {results['simulations']:,} simulations"
+        is_least = results["p_value"] < 1.5 / (results["simulations"] + 1)
+        chance += ", the least that they can give." if is_least else "."
     else:
         bound = max(results["p_value_bound"], 1e-300)
         chance = f"p ≤ {bound:.2g} for {tried}, from the Bayes factors alone; --simulations measures it."
-    spans = []
-    for excluded, run in itertools.groupby(sizes, lambda row: row["excluded"]):
-        first, *rest = (f"{row['L']:g}" for row in run)
-        spans += [f"{first} to {rest[-1]}" if rest else first] * excluded
-    return [
+    lines = [
         f"Highest {name}: {best[statistic]:.2f}, for {best['manifold']}.",
         chance,
-        f"Excluded at 95%, among the sizes tried: {'L = ' + ', '.join(spans) if spans else 'none'}.",
+        f"Excluded at 95%, among the sizes tried: {_spans(sizes, 'excluded')}.",
     ]
+    if any(row.get("undecided") for row in sizes):
+        lines.append(f"Undecided within the Monte Carlo error: {_spans(sizes, 'undecided')}.")
+    return [*lines, _fit(results["fit_p_value"], results["best"]["fit_p_value"], best["manifold"])]
+
+
+def _spans(sizes: list[dict[str, Any]], verdict: str) -> str:
+    """The runs of sizes that have this verdict, in words."""
+    spans = []
+    for holds, run in itertools.groupby(sizes, lambda row: row[verdict]):
+        first, *rest = (f"{row['L']:g}" for row in run)
+        if holds:
+            spans.append(f"{first} to {rest[-1]}" if rest else first)
+    return f"L = {', '.join(spans)}" if spans else "none"
+
+
+def _fit(of_cover: float, of_best: float, best: str) -> str:
+    fit = f"Fit of the spectrum: p = {of_cover:.2g} in the covering space, and {of_best:.2g} in {best}."
+    if max(of_cover, of_best) < _POOR_FIT:
+        fit += " Both are poor, so check the unit, beam, noise, mask and cosmology before trusting the rest."
+    return fit

@@ -7,21 +7,38 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from .canvas import COLOURS, Picture, panels, picture
+from ...physics.spectra import band_powers
+from .canvas import COLOURS, Picture, label, panels, picture
 from .sky_figures import mollweide
 
 Array = NDArray[np.float64]
 
 
 def search_pictures(
-    found: xr.Dataset, best: int, alm: NDArray[Any], clones: Array, cover: Array | None
+    found: xr.Dataset,
+    best: int,
+    alm: NDArray[Any],
+    clones: Array,
+    cover: Array | None,
+    spectra: dict[str, Array],
 ) -> Iterator[Picture]:
-    """Every figure of one sky's search. `cover` holds the combined scores of the simulations, if any."""
+    """Every figure of one sky's search.
+
+    `cover` holds the combined scores of the simulations, if any, and `spectra` the measured spectra
+    (sky, field, field, ℓ) of some skies of each hypothesis.
+    """
     bands = " The bands hold 90% of the simulated skies." if cover is not None else ""
     yield picture("sizes", f"The {_name(found)} at each size tried.{bands}", _sizes(found))
+    yield picture(
+        "spectrum",
+        "The sky's spectrum, with the beam divided out and nothing else undone. The bands hold 95% of the"
+        " skies of the covering space and of the best size, seen through the same mask and noise.",
+        _spectrum(found, spectra),
+    )
     yield picture(
         "orientation",
         f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}:"
@@ -53,11 +70,34 @@ def _sizes(found: xr.Dataset) -> Figure:
             axes.plot(sizes, middle, "_-", color=colour, lw=1, label=f"simulated: {kind}")
     axes.axhline(0, color="0.6", lw=0.8)
     axes.plot(sizes, score, "k-", lw=0.8)
-    for chosen, face, meaning in ((~excluded, "k", "this sky"), (excluded, "w", "this sky: excluded at 95%")):
+    undecided = found["undecided"].values if "undecided" in found else np.zeros_like(excluded)
+    verdicts = (
+        (~excluded & ~undecided, "k", "this sky"),
+        (undecided, "0.7", "undecided"),
+        (excluded, "w", "excluded at 95%"),
+    )
+    for chosen, face, meaning in verdicts:
         if chosen.any():
             axes.plot(sizes[chosen], score[chosen], "ko", mfc=face, ms=5, label=meaning)
     axes.set(xlabel="L / diameter of the last-scattering surface", ylabel=_name(found))
-    figure.legend(loc="outside upper center", ncols=4)
+    figure.legend(loc="outside upper center", ncols=5)
+    return figure
+
+
+def _spectrum(found: xr.Dataset, simulated: dict[str, Array]) -> Figure:
+    fields, ell = found["field"].values, found["ell"].values
+    figure, axes_list = panels(len(fields), width=7.5, height=3.4, columns=1)
+    for place, (axes, field) in enumerate(zip(axes_list, fields, strict=True)):
+        for (name, spectra), colour in zip(simulated.items(), COLOURS, strict=False):
+            powers = band_powers(spectra[:, place, place])[:, ell]
+            low, middle, high = np.quantile(powers, [0.025, 0.5, 0.975], axis=0)
+            axes.fill_between(ell, low, high, color=colour, alpha=0.2, lw=0)
+            axes.plot(ell, middle, color=colour, lw=1, label=label(f"simulated: {name}", 40))
+        measured = band_powers(np.pad(found["spectrum"].values[place], (ell[0], 0)))[ell]
+        axes.plot(ell, measured, "ko", ms=4, label="this sky")
+        axes.set(xlabel="ℓ", ylabel=f"ℓ(ℓ+1) Cℓ / 2π of {field}{field}  [µK²]", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 

@@ -21,6 +21,7 @@ from ...learn.templates import LearnedTemplates, Moments, fit_template, moments
 from ...physics.rotation import rotate_alm
 from ...skies import schema
 from ...skies.keys import factorize
+from ...skies.origins import origins_of
 from .job import Fit, Job
 from .rows import Rows, rows_of
 from .workers import compute_with_model, require_worker_memory, task
@@ -46,11 +47,8 @@ def _one_copy_a_parent(job: Job) -> NDArray[np.int64]:
 
 def _manifold_numbers(job: Job) -> NDArray[np.int64]:
     """A number for each sky's manifold. `manifold` alone repeats in a class joined from several sources."""
-    texts, sources = factorize(job.skies["provenance"].values)
-    listed = [json.loads(text).get("manifolds") for text in texts]
-    pairs, pair_of_row = np.unique([sources, job.skies["manifold"].values], axis=1, return_inverse=True)
-    names = [json.dumps(listed[source][place] if listed[source] else int(place)) for source, place in pairs.T]
-    return factorize(np.array(names))[1][pair_of_row]
+    origins, codes = origins_of(job.skies)
+    return factorize(np.array([json.dumps(origin.arguments or origin.place) for origin in origins]))[1][codes]
 
 
 def _select(job: Job, rows: NDArray[np.int64]) -> Rows:

@@ -52,3 +52,4 @@ class Fit(NamedTuple):
     history: dict[str, list[float]] | None = None  # by epoch
     notes: Sequence[str] = ()  # what the user should know of how it was trained
     probabilities: NDArray[Any] | None = None  # of the scored rows, if the backend has them already
+    spectra: NDArray[Any] | None = None  # their measured spectra, likewise

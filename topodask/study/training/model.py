@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import html
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import dask.array as da
@@ -16,7 +17,9 @@ from ...learn.classifier import SCANS_A_TASK, Classifier, Design
 from ...learn.scores import Scores, class_indices, score
 from ...physics.harmonics import LMIN, healpy_lm, ordering_index
 from ...skies import schema
+from ...skies.origins import checked_alm, origins_of
 from . import model_file
+from .domain import Domain, allowed
 from .kinds import KINDS, load
 from .rows import coefficients
 from .workers import compute_with_model, reporting_lost_workers
@@ -52,6 +55,7 @@ class Model:
     scores: Scores  # on its held-out parents
     training_scores: Scores  # on a sample of its training skies
     classifier: Classifier
+    domain: Domain
     seen_parents: NDArray[np.int64]  # of training and validation
     test_parents: NDArray[np.int64]
 
@@ -97,20 +101,29 @@ class Model:
             field=list(self.fields), part=["re", "im"], ell=("lm", ell[index]), m=("lm", m[index])
         )
 
-    def predict_proba(self, skies: xr.Dataset) -> xr.DataArray:
-        """The probability of each class for each sky, as (sample, class)."""
-        skies = self._accept(skies)
+    def predict_proba(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
+        """The probability of each class for each sky, as (sample, class).
+
+        Skies are refused if they have another "cosmology" than the training skies, another "orientation"
+        than aligned training skies, or a "spectrum" that no class has. `allow` names any of these three to
+        test the model on such skies.
+        """
+        skies, waived = self._accept(skies), allowed(allow)
+        self.domain.require(skies, waived)
+        alm = coefficients(skies, self.lmax)
+        if self.domain.envelopes and "spectrum" not in waived:
+            alm = checked_alm(alm, self.domain.fit_test(skies, self.lmax))
         with reporting_lost_workers(f"predicting with {self.kind}"):
-            found = probabilities(self.classifier, coefficients(skies, self.lmax))
+            found = probabilities(self.classifier, alm)
         coords = {name: skies[name].variable for name in skies.coords if skies[name].dims == ("sample",)}
         del coords["provenance"]
         return xr.DataArray(
             found, {**coords, "class": list(self.classes)}, ("sample", "class"), "probability"
         )
 
-    def predict(self, skies: xr.Dataset) -> xr.DataArray:
-        """The most probable class of each sky."""
-        best = self.predict_proba(skies).argmax("class")
+    def predict(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
+        """The most probable class of each sky. `allow` is as in `predict_proba`."""
+        best = self.predict_proba(skies, allow=allow).argmax("class")
         return best.copy(data=np.array(self.classes)[best.values]).rename("prediction")  # type: ignore[union-attr]
 
     def held_out(self, skies: xr.Dataset) -> xr.Dataset:
@@ -140,7 +153,9 @@ class Model:
     def _record(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         plain |= {name: plain[name].to_dict() for name in _SCORES} | {"classes": list(self.classes)}
-        return {name: value for name, value in plain.items() if name not in (*_PARENTS, "classifier")}
+        return {
+            name: value for name, value in plain.items() if name not in (*_PARENTS, "classifier", "domain")
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """All that a report needs, as plain JSON."""
@@ -155,10 +170,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file, which holds JSON and plain arrays and no code."""
-        record = {"model": self._record(), "design": dataclasses.asdict(self.classifier.design)}
-        model_file.write(
-            path, record, self.classifier.arrays | {name: getattr(self, name) for name in _PARENTS}
-        )
+        domain, envelopes = self.domain.to_parts()
+        design = dataclasses.asdict(self.classifier.design)
+        arrays = self.classifier.arrays | envelopes | {name: getattr(self, name) for name in _PARENTS}
+        model_file.write(path, {"model": self._record(), "design": design, "domain": domain}, arrays)
 
     def __repr__(self) -> str:
         return (
@@ -191,8 +206,12 @@ class Model:
         return f"<div>{facts_table}{confusion_table}{folded}</div>"
 
 
-def evaluate(model: Model, skies: xr.Dataset) -> Scores:
-    """Score `model` on labelled skies. Its training skies, and rotated copies of them, are refused."""
+def evaluate(model: Model, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> Scores:
+    """Score `model` on labelled skies. Its training skies, and rotated copies of them, are refused.
+
+    `allow` is as in `Model.predict_proba`. Simulated skies may have any orientation, since their score is
+    the very test of what a rotation costs.
+    """
     if not isinstance(model, Model):
         raise InputError(f"model must come from train or load_model, not be a {type(model).__name__}")
     skies = model._accept(skies)
@@ -203,7 +222,10 @@ def evaluate(model: Model, skies: xr.Dataset) -> Scores:
             " simulate with another seed, or take model.held_out(skies)"
         )
     truth = class_indices(skies["label"].values, model.classes)
-    return score(truth, model.predict_proba(skies).values, parents, model.classes)
+    waived = allowed(allow)
+    if all(origin.arguments for origin in origins_of(skies)[0]):
+        waived.add("orientation")
+    return score(truth, model.predict_proba(skies, allow=waived).values, parents, model.classes)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -216,6 +238,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             "classes": tuple(plain["classes"])
         }
         plain |= {name: arrays.pop(name) for name in _PARENTS}
-        return Model(
-            classifier=load(KINDS[plain["kind"]].classifier)(Design(**record["design"]), arrays), **plain
-        )
+        design = Design(**record["design"])
+        if "domain" in record:
+            domain = Domain.from_parts(record["domain"], arrays)
+        else:
+            domain = Domain.of_format_1(design, plain["training_rows"] > plain["training_parents"])
+        classifier = load(KINDS[plain["kind"]].classifier)(design, arrays)
+        return Model(classifier=classifier, domain=domain, **plain)

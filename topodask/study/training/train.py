@@ -3,17 +3,22 @@
 import os
 from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...learn.scores import score
 from ...learn.splits import shuffled_ranks, split_rows
+from ...physics.spectra import measured_spectra
 from ...skies import schema
+from ...skies.origins import shape_keys
+from .domain import Domain
 from .job import Job
 from .kinds import KINDS, Options, check_options, load
 from .model import Model, probabilities
-from .workers import reporting_lost_workers
+from .workers import reporting_lost_workers, task
 
 # The accuracy on the training skies is measured on about this many of them.
 _TRAINING_ROWS_SCORED = 2000
@@ -31,7 +36,7 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
     parts = split_rows(
         truth,
         parents,
-        skies["manifold"].values,
+        shape_keys(skies) if options.split == "manifold" else parents,
         classes=classes,
         by=options.split,
         fractions=fractions,
@@ -45,6 +50,12 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
     )
     classes = [schema.class_name(name) for name in classes]
     return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
+
+
+def _spectra(job: Job) -> NDArray[np.float64]:
+    """The measured spectra of the scored skies."""
+    blocks = job.scored_alm.to_delayed().ravel()
+    return np.concatenate(dask.compute(*[task("measure-spectra", measured_spectra, b) for b in blocks]))
 
 
 def train(
@@ -85,6 +96,7 @@ def train(
         fit = load(entry.backends[options.backend])(job)
         classifier = load(entry.classifier)(job.design, fit.arrays)
         found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
+        spectra = _spectra(job) if fit.spectra is None else fit.spectra
     test_scores, training_scores = (
         score(truth[rows], found[rows[scored]], parents[rows], classes, leaky=leaky)
         for rows in (tested, scored & ~tested)
@@ -103,6 +115,7 @@ def train(
         scores=test_scores,
         training_scores=training_scores,
         classifier=classifier,
+        domain=Domain.of_training(job, spectra),
         seen_parents=np.unique(parents[~tested]),
         test_parents=np.unique(parents[tested]),
     )
