@@ -3,6 +3,7 @@ name: topodask
 channels:
   - conda-forge
   - nodefaults
+# The caps are those of pyproject.toml. pip would otherwise replace what conda installed.
 dependencies:
   - python=3.11
   - astropy-base
@@ -10,9 +11,10 @@ dependencies:
   - camb
   - click
   - cryptography
-  - dask
-  - dask-jobqueue
+  - dask<2026.12
+  - dask-jobqueue<0.10
   - dask-ml
+  - distributed<2026.12
   - ducc0
   - filelock
   - healpy
@@ -25,13 +27,13 @@ dependencies:
   - platformdirs
   - pydantic
   - python-xxhash
-  - pyyaml
   - rich
-  - ruamel.yaml
-  - scikit-learn
+  - ruamel.yaml>=0.19.1
+  - scikit-learn<1.11
   - scipy
   - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
-  - xarray
+  - tornado
+  - xarray<2027
   - pip
   - pip:
       - keras>=3.16
