@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from ..errors import InputError, TopodaskError
-from ..files import checksum, leftovers, replacing
+from ..files import checksum, leftovers
+from ..files import replacing as atomic_path  # `save` clears what a killed worker leaves
 from ..physics import harmonics
 from . import schema
 from .keys import PackedKeys
@@ -123,7 +124,7 @@ def write(
     if not np.isfinite(alm.view(np.float32) if alm.flags.c_contiguous else alm).all():
         raise StoreError(f"the skies for {shard.file} hold NaN or infinity, so they were not saved")
     table = np.load(folder / index, mmap_mode="r")[rows.unpack()]
-    with writing(folder), replacing(folder / shard.file) as temporary:
+    with writing(folder), atomic_path(folder / shard.file) as temporary:
         try:
             _write_netcdf(temporary, alm, table, label, record)
         except (RuntimeError, OSError) as error:
@@ -134,7 +135,7 @@ def write(
             shard, size=status.st_size, crc32=checksum(temporary), mtime_ns=status.st_mtime_ns
         )
         # The receipt comes first, so that every shard under its final name has one.
-        with replacing(receipt_path(folder, shard)) as receipt:
+        with atomic_path(receipt_path(folder, shard)) as receipt:
             receipt.write_text(json.dumps(dataclasses.asdict(done)))
     return np.ones(1, bool)
 
