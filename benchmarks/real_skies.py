@@ -40,7 +40,8 @@ def reading(sky, mask, folder):
     hp.write_map(big, stokes, nest=True, column_units="K_CMB", dtype=np.float32)
     del stokes
     hp.write_map(big_mask, np.repeat(kept, 256), nest=True, dtype=np.float32)
-    for name, options in (("", ""), (", masked", f"mask='{big_mask}'"), (", I, Q and U", "fields='TE'")):
+    ways = {"": "", ", masked": f"mask='{big_mask}'", ", I, Q and U": "fields='TE', noise_uk_arcmin=0"}
+    for name, options in ways.items():
         script = f"import topodask; topodask.read_sky('{big}', fwhm_arcmin=60, {options})"
         cold(f"Reading a NESTED map of nside 2048{name}", folder, "-c", script)
 

@@ -58,14 +58,25 @@ def test_search_finds_the_size_and_the_axes(files, tmp_path, masked):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;é $x.fits" in page
     assert "<b>é" not in page
-    assert page.count("data:image/png") == 2 + masked
+    assert page.count("data:image/png") == 3 + masked
     assert "exists already" in run("search", files.map, *options).output
 
 
 def test_search_excludes_small_tori_for_the_covering_space(tmp_path):
     sky = td.export(td.simulate({"sky": td.manifold("E18")}, n=1, lmax=LMAX, seed=1), tmp_path / "alm.npy")
     output = run(
-        "search", sky, "--unit", "uK", "--lmax", LMAX, "--sizes", "0.2,0.25,0.3,2", "--out", tmp_path
+        "search",
+        sky,
+        "--unit",
+        "uK",
+        "--fwhm",
+        0,
+        "--lmax",
+        LMAX,
+        "--sizes",
+        "0.2,0.25,0.3,2",
+        "--out",
+        tmp_path,
     ).output
     assert "among the sizes tried: L = 0.2 to 0.3." in output
 
@@ -79,6 +90,8 @@ def test_search_excludes_small_tori_for_the_covering_space(tmp_path):
         (["--set", "twist=1"], "twist"),
         (["--set", "L=1"], "--set"),
         (["--unit", "K"], "unit is the likely cause"),
+        (["--fwhm", "640"], "states a beam of 0′"),
+        (["--column", "I_STOKES"], "choose from 0 T"),
         (["--simulations", "5"], "at least 100"),
         (["--mask", "absent.fits"], "absent.fits"),
     ],
@@ -94,7 +107,8 @@ def test_search_refuses_in_one_line_and_writes_nothing(files, tmp_path, options,
 def test_predict_takes_only_the_models_own_instrument(files, tmp_path):
     classes = {"tore é": td.manifold("E1", L=0.05), "cover": td.manifold("E18")}
     instrument = td.Instrument(mask=files.mask)
-    skies = td.observe(td.simulate(classes, n=100, lmax=LMAX, seed=1), instrument, seed=1)
+    rotated = td.rotate(td.simulate(classes, n=100, lmax=LMAX, seed=1), seed=1)
+    skies = td.observe(rotated, instrument, seed=1)
     td.train(skies, "forest", n_estimators=20).save(tmp_path / "model")
     cover = td.export(
         td.simulate(classes, n=1, lmax=LMAX, seed=2).isel(sample=1), tmp_path / "sky.fits", nside=64
@@ -109,7 +123,7 @@ def test_predict_takes_only_the_models_own_instrument(files, tmp_path):
     td.save(td.observe(td.simulate(classes, n=1, lmax=4, seed=1), instrument, seed=1), tmp_path / "low")
     high = td.export(td.simulate(classes, n=1, lmax=LMAX + 1, seed=1), tmp_path / "high.npy")
     for words, message in [
-        ([high, "--unit", "uK"], "--lmax 10"),
+        ([high, "--unit", "uK", "--fwhm", 0], "--lmax 10"),
         ([cover], "instrument"),
         ([cover, "--mask", files.mask, "--fwhm", 30], "instrument"),
         ([tmp_path / "low"], "lmax"),

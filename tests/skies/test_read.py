@@ -30,7 +30,7 @@ def sky():
 
 
 def read(source, **options):
-    return td.read_sky(source, **{"lmax": LMAX, "fwhm_arcmin": FWHM, **options})
+    return td.read_sky(source, **{"lmax": LMAX, "fwhm_arcmin": FWHM, "noise_uk_arcmin": 0, **options})
 
 
 def error(found, expected):
@@ -93,6 +93,9 @@ def test_every_way_to_mask_a_map_reads_alike(sky, tmp_path):
     for source, given in [
         (tmp_path / "partial.fits", None),
         (hp.ma(unseen), None),
+        ([np.ma.array(temperature, mask=mask == 0)] * 3, None),
+        (temperature, np.ma.array(np.ones(len(mask), int), mask=mask == 0)),
+        (temperature * mask, mask.astype(bool).tolist()),
         (np.where(mask, temperature, np.nan), None),
         (np.where(mask, temperature - 2.7e6, 1e5), tmp_path / "mask.fits"),
     ]:
@@ -109,12 +112,11 @@ def test_every_way_to_mask_a_map_reads_alike(sky, tmp_path):
 def test_an_export_reads_back(sky, tmp_path, name, format, fields):
     skies = td.as_skies(sky[0][: len(fields)], fields=fields)
     path = td.export(skies, tmp_path / name, format=format)
-    unit = "uK" if format is None else None
-    assert error(td.read_sky(path, lmax=LMAX, unit=unit, fields=fields), skies.alm.values) < 1e-4
-    assert (
-        error(td.read_sky(path, lmax=9, unit=unit), schema.truncate(td.as_skies(sky[0][0]), 9).alm.values)
-        < 1e-4
-    )
+    # A FITS file says that it is in µK, with no beam and no noise. An array says nothing.
+    stated = {} if format else {"unit": "uK", "fwhm_arcmin": 0, "noise_uk_arcmin": 0}
+    assert error(td.read_sky(path, lmax=LMAX, fields=fields, **stated), skies.alm.values) < 1e-4
+    low = schema.truncate(td.as_skies(sky[0][0]), 9)
+    assert error(td.read_sky(path, lmax=9, **stated), low.alm.values) < 1e-4
     assert [file.name for file in tmp_path.iterdir()] == [name]
 
 
@@ -170,11 +172,19 @@ def test_spellings_of_units():
         (None, {"unit": "Jy"}, "K, mK or uK"),
         (None, {"lmax": 65}, "at most 64 for a map of nside 32"),
         (None, {"fwhm_arcmin": 1500}, "at most 15 for a beam"),
-        (None, {"fwhm_arcmin": 1100}, "fwhm_arcmin is the likely cause"),
-        (lambda t: hp.smoothing(t - t.mean(), np.radians(20)), {}, "fwhm_arcmin is the likely cause"),
+        (None, {"fwhm_arcmin": None}, r"does not state its beam; give fwhm_arcmin= \(--fwhm\)"),
+        (None, {"fwhm_arcmin": -1}, "fwhm_arcmin must be"),
+        (lambda t: [t, t / 1e5, t / 1e5], {"fields": "TE", "noise_uk_arcmin": None}, r"\(--noise\)"),
+        (lambda t: t * 1e-3, {}, "try unit='mK'"),
         (lambda t: hp.reorder(t, r2n=True), {}, "looks NESTED"),
         (lambda t: t - t.mean(), {"nested": True}, "looks RING"),
         (lambda t: t * band(), {}, "as if masked"),
+        (lambda t: t * band(), {"mask": np.roll(band(), 8 * NSIDE * 4)}, "as if masked"),
+        (lambda t: [t, t[:-1]], {}, "rows have one length"),
+        (lambda t: [t, t], {}, r"column= \(--column\) from 0, 1$"),
+        (lambda t: np.transpose([t, t, t]), {}, "12 nside²"),
+        (lambda t: ["a.fits", "b.fits"], {}, "one file"),
+        (None, {"mask_column": 1}, "gives none"),
         (lambda t: t * 0, {}, "blank"),
         (lambda t: t[:-1], {}, "12 nside²"),
         (None, {"fields": "TE"}, "no Q and U"),
@@ -185,6 +195,36 @@ def test_spellings_of_units():
 def test_a_doubtful_map_is_refused_with_the_cause(sky, change, options, message):
     with pytest.raises(td.InputError, match=message):
         read(change(sky[1][0]) if change else sky[1][0], **{"unit": "uK", **options})
+
+
+@pytest.mark.parametrize("name", ["E1", "E11", "E16"])
+def test_the_skies_of_the_smallest_manifolds_are_not_refused(name):
+    """They are the faintest and the brightest, and an aligned chimney depends on little but latitude."""
+    skies = td.simulate({"sky": td.manifold(name, L=0.005)}, n=6, lmax=16, seed=1)
+    cap = hp.pix2vec(8, np.arange(768))[2] > 0.85
+    for lmax in (2, 6, 16):
+        for alm in schema.truncate(skies, lmax).alm.values.astype(complex):
+            options = {"lmax": lmax, "unit": "uK", "fwhm_arcmin": 0, "pixel_window": False}
+            assert error(td.read_sky(hp.alm2map(alm, 8), **options), alm) < 1e-3
+            assert schema.is_masked(td.read_sky(hp.alm2map(alm, 8), mask=cap, **options))
+
+
+def test_healpys_fields_are_not_taken_for_skies(sky):
+    temperature = sky[0][0]
+    fields = np.array([temperature, temperature / 100, temperature / 1e4])
+    options = {"unit": "uK", "fwhm_arcmin": 0}
+    for reader in (td.as_skies, lambda alm, **more: read(alm, **options, **more)):
+        for given in (fields, fields[:2], tuple(fields), fields[None]):
+            assert error(reader(given, fields="TE"), fields[:2]) < 1e-6
+        assert error(reader(fields[None], fields="T"), temperature) < 1e-6
+        for given in (fields, fields[:2]):
+            with pytest.raises(td.InputError, match="look like T and the polarization"):
+                reader(given)
+            assert reader(given[:, None]).alm.shape == given.shape
+        assert reader([temperature, temperature / 2, -temperature]).alm.shape == fields.shape
+    assert td.as_skies(fields[None]).alm.shape == (1, *fields[:2].shape)
+    assert td.as_skies(fields, label=list("abc")).alm.shape == fields.shape
+    assert error(read(fields, column=0, **options), temperature) < 1e-6
 
 
 def test_a_bad_file_is_refused_in_one_line(sky, tmp_path):
@@ -211,7 +251,8 @@ def test_planck_at_two_resolutions_and_wmap_agree(shared):
     assert error(coarse, fine.alm.values) < 0.05
     mask = data / "wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits"
     planck = td.read_sky(data / "map_smica_nside_128.fits", lmax=20, unit="uK", fwhm_arcmin=60, mask=mask)
-    wmap = td.read_sky(data / "wmap_band_iqumap_r9_7yr_W_v4_udgraded32_masked.fits", lmax=20, unit="mK")
+    w_band = data / "wmap_band_iqumap_r9_7yr_W_v4_udgraded32_masked.fits"
+    wmap = td.read_sky(w_band, lmax=20, unit="mK", fwhm_arcmin=13)
     assert schema.is_masked(wmap)
     odd = {"lm": wmap.ell.values % 2 == 1}  # the W band keeps the Galaxy, which lies mostly in even ℓ
     assert error(wmap.isel(odd), planck.alm.isel(odd).values) < 0.25

@@ -10,11 +10,26 @@ import click
 _PATH = click.Path(path_type=Path)
 
 _READING = (
-    click.option("--unit", help="K, mK or uK; needed unless the header states it."),
-    click.option("--fwhm", "--fwhm-arcmin", "fwhm_arcmin", type=float, help="The beam, in arcminutes."),
-    click.option("--mask", type=_PATH, help="A HEALPix map with 1 where the sky is kept."),
+    click.option("--unit", help="K, mK or uK; needed unless the file states it."),
     click.option(
-        "--noise", "--noise-uk-arcmin", "noise_uk_arcmin", type=float, help="White noise, in µK·arcmin."
+        "--fwhm",
+        "--fwhm-arcmin",
+        "fwhm_arcmin",
+        type=float,
+        help="The beam in arcminutes, or 0 for none; needed unless the file states it.",
+    ),
+    click.option("--column", help="The temperature among several columns: a name, or a number from 0."),
+    click.option("--mask", type=_PATH, help="A HEALPix map with 1 where the sky is kept."),
+    click.option("--mask-column", help="The mask among several columns: a name, or a number from 0."),
+    click.option(
+        "--mask-nested/--mask-ring", default=None, help="The mask's ordering.  [default: its header's]"
+    ),
+    click.option(
+        "--noise",
+        "--noise-uk-arcmin",
+        "noise_uk_arcmin",
+        type=float,
+        help="White noise in µK·arcmin, or 0 for none; needed for a map's Q and U.",
     ),
     click.option(
         "--nested/--ring", default=None, help="The map's ordering.  [default: the header's, or RING]"

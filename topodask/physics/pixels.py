@@ -16,6 +16,8 @@ from . import harmonics
 
 Array = NDArray[Any]
 
+UNSEEN = -1.6375e30
+
 _PIECE = 2**20  # pixels handled at a time, where a whole map of temporaries would be large
 
 
@@ -23,6 +25,11 @@ def nside_of(pixels: int) -> int:
     """The resolution of a map with this many pixels, or 0 if there is none."""
     nside = math.isqrt(pixels // 12)
     return nside if 12 * nside**2 == pixels else 0
+
+
+def is_seen(values: Array) -> NDArray[np.bool_]:
+    """Which pixels are neither UNSEEN nor NaN. A change of unit may have scaled UNSEEN."""
+    return (values > UNSEEN * 1e-9) & (values < -UNSEEN * 1e-9)
 
 
 def pixel_area(nside: int) -> float:
@@ -33,6 +40,11 @@ def pixel_area(nside: int) -> float:
 @functools.cache
 def _rings(nside: int) -> dict[str, Any]:
     return dict(ducc0.healpix.Healpix_Base(nside, "RING").sht_info())
+
+
+def ring_starts(nside: int) -> NDArray[np.int64]:
+    """The first pixel of each ring of a RING map."""
+    return _rings(nside)["ringstart"].astype(np.int64)
 
 
 def synthesize(alm: Array, nside: int) -> Array:

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, one_of
 from ..physics import harmonics
-from . import schema
+from . import schema, units
 from .keys import factorize
-from .units import check_power, microkelvin_per
 
 DEFAULT_LABEL = "sky"
 
 # D_ℓ in µK² that passes for µK. The CMB has 1e3, so this takes toy skies too, yet no sky in mK or nK.
 _PLAUSIBLE_POWER = (1e-2, 1e8)
+_POLARIZED_SHARE = 0.02  # E and B have less of the temperature's power than this, even with WMAP's noise
 
 
 def as_skies(
@@ -29,20 +29,38 @@ def as_skies(
 ) -> xr.Dataset:
     """Make a dataset from complex coefficients in healpy's order, (lm,) or (sample, lm).
 
-    With temperature and E modes the shape is (sample, 2, lm), or (2, lm) together with `fields="TE"`. `label`
-    is one name for all skies or one for each. The monopole and the dipole are removed. `unit` is "K", "mK" or
-    "uK". Without it the coefficients are taken as µK, and refused if their power rules that out.
+    With polarization the shape is (sample, field, lm), or (field, lm) together with `fields="TE"`. The fields
+    are T and E, or healpy's T, E and B, whose B is dropped. `label` is one name for all skies or one for
+    each. The monopole and the dipole are removed. `unit` is "K", "mK" or "uK". Without it the coefficients
+    are taken as µK, and refused if their power makes that unlikely.
     """
     rows = coefficient_rows(alm, fields)
-    if unit is None:
-        check_power(rows, "alm", "uK", _PLAUSIBLE_POWER)
-    else:
-        rows *= microkelvin_per(unit)
+    if np.ndim(alm) == 2 and np.ndim(np.array(label, object)) == 0:
+        refuse_fields_as_skies(rows, "alm")
+    if unit is not None:
+        rows *= units.microkelvin_per(unit)
+    # A pattern of a few multipoles has a median of zero, and says nothing about its unit.
+    elif (power := np.median(units.plateau(rows))) and not _PLAUSIBLE_POWER[0] <= power <= _PLAUSIBLE_POWER[
+        1
+    ]:
+        raise InputError(f"{units.wrong_unit('alm', 'uK', power)}, or say unit='uK' if that is right")
     return own_skies(rows, label, {"method": "array"})
 
 
+def refuse_fields_as_skies(rows: NDArray[np.complex64], name: str) -> None:
+    """Refuse two or three rows of temperature that look like healpy's (T, E) or (T, E, B) of one sky."""
+    if rows.ndim != 2 or len(rows) not in (2, 3):
+        return
+    first, *others = (units.plateau(row[None]).sum() for row in rows)
+    if max(others) < _POLARIZED_SHARE * first:
+        raise InputError(
+            f"{name}: these {len(rows)} rows look like T and the polarization of one sky; give fields='TE',"
+            " or the first row alone (column=0 of a file). Separate skies may have the shape (sample, 1, lm)"
+        )
+
+
 def coefficient_rows(alm: ArrayLike, fields: str | None = None) -> NDArray[np.complex64]:
-    """A checked copy of `alm` as (sample, [field,] lm), without monopole and dipole."""
+    """A checked copy of `alm` as (sample, [field,] lm), without monopole, dipole and B modes."""
     try:
         given = np.asarray(alm)
     except ValueError as error:
@@ -51,14 +69,10 @@ def coefficient_rows(alm: ArrayLike, fields: str | None = None) -> NDArray[np.co
         raise InputError(
             f"alm must be complex coefficients, not {given.dtype}; read_sky reads maps and files"
         )
-    polarized = given.ndim == 3 if fields is None else one_of("fields", fields, harmonics.FIELDS) == "TE"
-    rank = 3 if polarized else 2
-    if given.ndim not in (rank - 1, rank) or given.size == 0 or (polarized and given.shape[-2] != 2):
-        shapes = "(sample, 2, lm) or (2, lm) for T and E" if polarized else "(sample, lm) or (lm,)"
-        raise InputError(f"alm must have the shape {shapes}, not {given.shape}")
+    given = _wanted_fields(given, fields)
     ell, m = harmonics.healpy_lm(harmonics.lmax_of(given.shape[-1]))
     with np.errstate(over="ignore"):
-        rows = np.array(given, np.complex64, order="C", ndmin=rank)
+        rows = np.array(given, np.complex64, order="C")
     if not np.isfinite(rows).all():
         raise InputError("alm must be finite, but it holds NaN or infinity")
     rows[..., ell < harmonics.LMIN] = 0
@@ -70,6 +84,27 @@ def coefficient_rows(alm: ArrayLike, fields: str | None = None) -> NDArray[np.co
         )
     rows[..., m == 0] = axial.real
     return rows
+
+
+def _wanted_fields(alm: NDArray[Any], fields: str | None) -> NDArray[Any]:
+    """A view of `alm` as (sample, lm) for "T", or as (sample, 2, lm) for "TE"."""
+    if fields is None:
+        polarized = alm.ndim == 3 and alm.shape[1] > 1
+    else:
+        polarized = one_of("fields", fields, harmonics.FIELDS) == "TE"
+    if alm.size and alm.ndim in (1, 2, 3):
+        if alm.ndim == 3:
+            skies = alm
+        else:
+            skies = np.atleast_2d(alm)[None] if polarized else np.atleast_2d(alm)[:, None]
+        if polarized and skies.shape[1] in (2, 3):
+            return skies[:, :2]
+        if not polarized and skies.shape[1] <= 3:
+            return skies[:, 0]
+    shapes = (
+        "(sample, field, lm) or (field, lm), with T, E and maybe B" if polarized else "(sample, lm) or (lm,)"
+    )
+    raise InputError(f"alm must have the shape {shapes}, not {alm.shape}")
 
 
 def own_skies(

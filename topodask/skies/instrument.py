@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import os
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -19,62 +17,59 @@ from ..physics import harmonics, pixels, telescope
 from ..physics.cosmology import Cosmology
 from ..physics.telescope import Response, Telescope
 from ..physics.transfer import MAX_LMAX
-from . import schema, sources
+from . import beams, schema, sources
+from .columns import Choice
 from .keys import PackedKeys, scramble
+from .masks import Mask, read_mask
 
 MAX_NSIDE = 8192
 MIN_SKY_FRACTION = 0.05
-_KEPT_FROM = 0.9  # of a mask with soft edges
 
 
 class Instrument:
     """A mask, a Gaussian beam and white noise.
 
-    `mask` is a HEALPix file or a RING array with 1 where the sky is kept. The noise is that of temperature;
-    Q and U have √2 times as much. `nside` is the resolution of the real map that the skies are to resemble,
-    which matters only if that is coarse, or coarser than the mask.
+    `mask` is a HEALPix file or an array, with 1 where the sky is kept. `mask_column` chooses among several,
+    by name or by number from 0. `mask_nested` overrules the mask's header; with neither, it is RING. The
+    noise is that of temperature; Q and U have √2 times as much. `nside` is the resolution of the real map
+    that the skies are to resemble, which matters only if that is coarse, or coarser than the mask.
     """
 
     def __init__(
         self,
         *,
-        mask: sources.Source | None = None,
+        mask: sources.Source | Mask | None = None,
+        mask_column: Choice = None,
+        mask_nested: bool | None = None,
         fwhm_arcmin: float = 0.0,
         noise_uk_arcmin: float = 0.0,
         nside: int | None = None,
     ) -> None:
-        self.fwhm_arcmin = real_number("fwhm_arcmin", fwhm_arcmin, low=0, high=10_800)
+        self.fwhm_arcmin = beams.checked_width(fwhm_arcmin)
         self.noise_uk_arcmin = real_number("noise_uk_arcmin", noise_uk_arcmin, low=0)
         self.nside = None if nside is None else whole_number("nside", nside, 1, MAX_NSIDE)
-        self.frame: str | None = None
-        self._kept: NDArray[np.bool_] | None = None  # NESTED
-        self._name = Path(mask).name if isinstance(mask, str | os.PathLike) else "an array"
-        if mask is not None:
-            content = sources.load(mask, "mask")
-            values = content.values[0]
-            if not content.is_map or (sources.is_seen(values) & ((values < -0.01) | (values > 1.01))).any():
-                raise InputError(f"mask: {content.name} must be a map of values from 0 (masked) to 1 (kept)")
-            self.frame = content.frame
-            self._kept = content.ordered((values >= _KEPT_FROM) & (values <= 1.01), nested=True)
+        self._mask = mask if isinstance(mask, Mask) else read_mask(mask, mask_column, mask_nested)
+        self.frame = self._mask.frame if self._mask else None
 
     def __repr__(self) -> str:
-        mask = "no mask" if self._kept is None else f"mask {self._name} keeping {self._kept.mean():.1%}"
+        mask = f"mask {self._mask.name} keeping {self._mask.kept.mean():.1%}" if self._mask else "no mask"
         return f"<Instrument: {mask}, beam {self.fwhm_arcmin:g}′, noise {self.noise_uk_arcmin:g} µK′>"
 
     def kept(self, nside: int) -> NDArray[np.bool_] | None:
         """The NESTED pixels of this resolution that the mask does not touch; None if that is all."""
-        if self._kept is None or self._kept.all():
+        if self._mask is None or self._mask.kept.all():
             return None
         if nside.bit_count() > 1:
             raise InputError(f"nside must be a power of 2 for a map with a mask, not {nside}")
-        if (size := 12 * nside**2) >= len(self._kept):
-            return np.repeat(self._kept, size // len(self._kept))
-        return pixels.degrade(self._kept, nside) == 1
+        kept = self._mask.kept
+        if (size := 12 * nside**2) >= len(kept):
+            return np.repeat(kept, size // len(kept))
+        return pixels.degrade(kept, nside) == 1
 
     def telescope(self, lmax: int) -> Telescope | None:
         """The instrument worked out for `lmax`; None if, with the beam divided out, it changes nothing."""
         lmax = whole_number("lmax", lmax, harmonics.LMIN, MAX_LMAX)
-        own = 0 if self._kept is None else pixels.nside_of(len(self._kept))
+        own = pixels.nside_of(len(self._mask.kept)) if self._mask else 0
         finest = max(own, telescope.working_nside(lmax))
         return self.for_map(lmax, self.nside, self.kept(min(self.nside or finest, finest)), pixel_window=True)
 

@@ -1,6 +1,5 @@
 """A real sky, from a map or from its coefficients."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,15 @@ from ..errors import InputError, one_of, whole_number
 from ..physics import harmonics, pixels, telescope
 from ..physics.telescope import Telescope
 from ..physics.transfer import MAX_LMAX
-from . import sources, units
-from .arrays import coefficient_rows, own_skies
+from . import beams, ordering, sources, units
+from .arrays import coefficient_rows, own_skies, refuse_fields_as_skies
+from .columns import Choice
 from .instrument import Instrument
+from .masks import read_mask
 from .sources import Content
 
 MAP_LMAX = 30
-_PLAUSIBLE_POWER = (3.0, 1e5)  # D_ℓ in µK², from a small torus under a mask to a map with its foregrounds
+_MOST_ZEROS = 0.02  # the share of a map's pixels that may be exactly 0
 
 
 def read_sky(
@@ -26,74 +27,100 @@ def read_sky(
     *,
     lmax: int | None = None,
     unit: str | None = None,
-    fwhm_arcmin: float = 0.0,
+    fwhm_arcmin: float | None = None,
+    column: Choice = None,
     mask: sources.Source | None = None,
-    noise_uk_arcmin: float = 0.0,
+    mask_column: Choice = None,
+    mask_nested: bool | None = None,
+    noise_uk_arcmin: float | None = None,
     fields: str = "T",
     nested: bool | None = None,
     pixel_window: bool | None = None,
     label: str | None = None,
 ) -> xr.Dataset:
-    """Read a HEALPix map (FITS, .npy or an array), or coefficients (FITS or .npy), as a dataset of skies.
+    """Read a HEALPix map or its coefficients, from FITS, .npy or an array, as a dataset of skies.
 
-    The monopole and dipole are removed, and the Gaussian beam of `fwhm_arcmin` and a map's pixel window are
-    divided out. `unit` is "K", "mK" or "uK", and is needed unless the header states it. `fields="TE"` reads
-    I, Q and U. `nested` overrules the map's header; a map or a mask with none is RING. `pixel_window=False`
-    is for a map that was sampled at the pixels' centres, not averaged over them.
+    The monopole and dipole are removed, and the beam and the pixel window are divided out. With a mask,
+    UNSEEN or NaN pixels, or noise, the sky carries its instrument and is no ideal full sky.
 
-    `lmax` is by default 30 for a map, and the file's own for coefficients.
-    With a `mask`, UNSEEN or NaN pixels, or noise, the sky carries its instrument and is no ideal full sky.
+    Parameters
+    ----------
+    path
+        The file or the array. Real values are maps, and complex ones coefficients in healpy's order.
+    lmax
+        By default 30 for a map, and the file's own for coefficients.
+    unit
+        "K", "mK" or "uK". Required unless the file states it.
+    fwhm_arcmin
+        The Gaussian beam, or 0 for none. Required unless the file states it.
+    column, mask_column
+        The temperature and the mask among several, by name or by number from 0.
+    mask
+        A map of any resolution, with 1 where the sky is kept.
+    noise_uk_arcmin
+        White noise in temperature, or 0 for none. Required for a map's Q and U, unless `export` wrote it.
+    fields
+        "T", or "TE" to read the Q and U, or the E, that follow the temperature.
+    nested, mask_nested
+        The ordering of the map and of the mask. They overrule the headers.
+    pixel_window
+        False for a map that was sampled at the pixels' centres, not averaged over them.
+    label
+        The sky's class; by default the file's name.
     """
     fields = one_of("fields", fields, harmonics.FIELDS)
-    instrument = Instrument(mask=mask, fwhm_arcmin=fwhm_arcmin, noise_uk_arcmin=noise_uk_arcmin)
-    content = sources.load(path, "sky", polarized=fields == "TE", nested=nested)
-    unit = _unit(content, unit)
+    content = sources.load_sky(path, column=column, polarized=fields == "TE", nested=nested)
+    name, header = content.name, content.header
+    if mask is not None and not content.is_map:
+        raise InputError(f"mask: {name} holds coefficients, and only a map can be masked")
+    unit = units.settle(name, "antenna temperature" if header.antenna_temperature else content.unit, unit)
     stored = None if content.is_map else harmonics.lmax_of(np.atleast_1d(content.values).shape[-1])
     lmax = whole_number("lmax", (stored or MAP_LMAX) if lmax is None else lmax, harmonics.LMIN, MAX_LMAX)
+    instrument = Instrument(
+        fwhm_arcmin=beams.settle(name, header, fwhm_arcmin, lmax, fields),
+        noise_uk_arcmin=_noise(content, noise_uk_arcmin, fields),
+        mask=read_mask(mask, mask_column, mask_nested, map_is_nested=content.nested),
+    )
+    pixel_window = header.pixel_window if pixel_window is None else pixel_window
     if content.is_map:
-        if pixel_window is not None:
-            content = dataclasses.replace(content, pixel_window=pixel_window)
-        alm, seen = _from_map(content, instrument, lmax, fields)
-    elif mask is not None:
-        raise InputError(f"mask: {content.name} holds coefficients, and only a map can be masked")
+        alm, seen = _from_map(content, instrument, lmax, fields, pixel_window)
     else:
-        alm = _from_coefficients(content, lmax, fields)
-        seen = instrument.for_map(lmax, None, None, pixel_window=False)
-        alm = _sharpened(alm, instrument, fields, None)
-    rows = coefficient_rows((alm if fields == "TE" else alm[..., 0, :]) * units.microkelvin_per(unit), fields)
-    units.check_power(rows, content.name, unit, _PLAUSIBLE_POWER, blank=False)
-    if not instrument.noise_uk_arcmin:
-        _check_beam(rows, content.name, instrument.fwhm_arcmin)
+        pixel_window = pixel_window and header.nside is not None
+        alm, seen = _from_coefficients(content, instrument, lmax, fields, pixel_window)
+    rows = coefficient_rows(alm * units.microkelvin_per(unit), fields)
+    units.check_power(rows, name, unit, content.unit, seen.weights.mean() if seen and seen.mask else 1.0)
 
-    file = Path(content.name).name
+    file = Path(name).name
     recipe: dict[str, Any] = {
         "method": "read",
         "file": file,
         "unit": unit,
-        "frame": content.frame or instrument.frame,
+        "frame": header.frame or instrument.frame,
         "file_lmax": stored,
-        "nside": content.nside if content.is_map else None,
+        "nside": content.nside if content.is_map else header.nside,
         "fwhm_arcmin": instrument.fwhm_arcmin,
-        "pixel_window": content.is_map and content.pixel_window,
+        "pixel_window": pixel_window,
         "lmax": lmax,
         "fields": fields,
     }
+    if column is not None:
+        recipe["column"] = content.column
     if seen:
         recipe["instrument"] = seen.to_dict()
     return own_skies(rows, label or file.partition(".")[0] or None, recipe)
 
 
-def _unit(content: Content, given: str | None) -> str:
-    if given is not None:
-        units.microkelvin_per(given)
-    if (name := units.unit_name(content.unit if given is None else given)) is None:
-        stated = (
-            f"states the unit {content.unit!r}, which is no thermodynamic K"
-            if content.unit
-            else "states no unit"
+def _noise(content: Content, given: float | None, fields: str) -> float:
+    """At these scales a real map's temperature is far above its noise, and its polarization is not.
+
+    Coefficients are most often simulated. If they hide noise, the test of fit shows it.
+    """
+    if given is None and fields == "TE" and content.is_map and not content.header.ideal:
+        raise InputError(
+            f"{content.name} does not state its noise, which polarization cannot be judged without;"
+            " give noise_uk_arcmin= (--noise) in µK·arcmin of temperature, or 0 if it has none"
         )
-        raise InputError(f"{content.name} {stated}; give unit= (--unit) as K, mK or uK")
-    return name
+    return 0.0 if given is None else given
 
 
 def _sharpened(alm: NDArray[Any], instrument: Instrument, fields: str, nside: int | None) -> NDArray[Any]:
@@ -104,39 +131,44 @@ def _sharpened(alm: NDArray[Any], instrument: Instrument, fields: str, nside: in
     )
 
 
-def _from_coefficients(content: Content, lmax: int, fields: str) -> NDArray[Any]:
-    """The coefficients up to `lmax`, as (sample, field, lm)."""
+def _from_coefficients(
+    content: Content, instrument: Instrument, lmax: int, fields: str, pixel_window: bool
+) -> tuple[NDArray[Any], Telescope | None]:
+    """The coefficients (sample, field, lm) in the file's unit, and the telescope they were seen through."""
     stored = harmonics.lmax_of(content.values.shape[-1])
     if lmax > stored:
-        raise InputError(f"lmax must be at most {stored}, where {content.name} ends, not {lmax}")
-    values = content.values[..., harmonics.ordering_index(lmax, "ml", stored_lmax=stored)]
-    if fields == "T" and values.ndim == 3:
-        values = values[:, 0]
-    return coefficient_rows(values, fields).reshape(-1, len(fields), values.shape[-1])
+        raise InputError(f"lmax must be at most {stored}, up to which {content.name} has every m, not {lmax}")
+    rows = coefficient_rows(
+        content.values[..., harmonics.ordering_index(lmax, "ml", stored_lmax=stored)], fields
+    )
+    if content.values.ndim == 2:
+        refuse_fields_as_skies(rows, content.name)
+    nside = content.header.nside if pixel_window else None
+    seen = instrument.for_map(lmax, nside, None, pixel_window=pixel_window)
+    return _sharpened(rows.reshape(len(rows), len(fields), -1), instrument, fields, nside), seen
 
 
 def _from_map(
-    content: Content, instrument: Instrument, lmax: int, fields: str
+    content: Content, instrument: Instrument, lmax: int, fields: str, pixel_window: bool
 ) -> tuple[NDArray[Any], Telescope | None]:
     """The coefficients (field, lm) in the map's unit, and the telescope that they were seen through."""
-    if content.frame and instrument.frame and content.frame != instrument.frame:
-        raise InputError(
-            f"mask: its frame is {instrument.frame}, but that of {content.name} is {content.frame}"
-        )
-    sources.check_ordering(content)
+    frame = content.header.frame
+    if frame and instrument.frame and frame != instrument.frame:
+        raise InputError(f"mask: its frame is {instrument.frame}, but that of {content.name} is {frame}")
+    _refuse_wrong_ordering(content)
     nside, kept = content.nside, instrument.kept(content.nside)
-    if not (valid := np.logical_and.reduce(sources.is_seen(content.values))).all():
+    if not (valid := np.logical_and.reduce(pixels.is_seen(content.values))).all():
         valid = content.ordered(valid, nested=True)
         kept = valid if kept is None else kept & valid
-    seen = instrument.for_map(lmax, nside, kept, pixel_window=content.pixel_window)
+    seen = instrument.for_map(lmax, nside, kept, pixel_window=pixel_window)
+    _refuse_hidden_mask(content, kept)
     if kept is None or seen is None:
-        _refuse_hidden_mask(content)
         maps = content.ordered(content.values, nested=False)
         # A monopole of 2.7 K would swamp the transform's rounding.
         offsets = np.zeros((len(maps), 1), maps.dtype)
         offsets[0] = maps[0].mean(dtype=np.float64)
         alm = pixels.analyze(maps - offsets, lmax)
-        return _sharpened(alm, instrument, fields, nside if content.pixel_window else None), seen
+        return _sharpened(alm, instrument, fields, nside if pixel_window else None), seen
 
     seen.check(fields)
     grid = pixels.nside_of(len(seen.weights))
@@ -145,29 +177,28 @@ def _from_map(
     )
     means = sums / np.maximum(pixels.degrade(kept, grid), np.finfo(float).tiny)
     alm = pixels.project(seen.weigh(pixels.reorder(means, to_nested=False)), lmax)
-    if (
-        not content.pixel_window and seen.pixel_nside
-    ):  # the averaging has added only part of the grid's window
+    if not pixel_window and seen.pixel_nside:  # the averaging has added only part of the grid's window
         alm *= pixels.pixel_window(nside, lmax)[harmonics.healpy_lm(lmax)[0]]
     return _sharpened(alm, instrument, fields, seen.pixel_nside), seen
 
 
-def _refuse_hidden_mask(content: Content) -> None:
-    """A map that was multiplied by its mask has no UNSEEN pixel to show it."""
-    zeros = np.count_nonzero(content.values[0] == 0) / content.values.shape[1]
-    if 0.02 < zeros < 1:
+def _refuse_wrong_ordering(content: Content) -> None:
+    seems = ordering.of_map(content.values[0])
+    if seems is not None and seems != content.nested:
         raise InputError(
-            f"{zeros:.0%} of the pixels of {content.name} are exactly 0, as if masked; give that mask"
+            f"{content.name} looks {ordering.word(seems)}, not {ordering.word(content.nested)};"
+            f" read it with nested={seems} (--{ordering.word(seems).lower()})"
         )
 
 
-def _check_beam(rows: NDArray[np.complex64], name: str, fwhm_arcmin: float) -> None:
-    power = units.band_powers(rows, harmonics.lmax_of(rows.shape[-1]))
-    if len(power) < 14:  # too few multipoles to tell
-        return
-    slope = power[-len(power) // 5 :].mean() / np.median(power[: len(power) // 2])
-    if not 0.03 < slope < 100:
+def _refuse_hidden_mask(content: Content, kept: NDArray[np.bool_] | None) -> None:
+    """A map that was multiplied by its mask has no UNSEEN pixel to show it."""
+    is_zero = content.values[0] == 0
+    if kept is not None and is_zero.any():
+        is_zero = content.ordered(is_zero, nested=True)[kept]
+    share = np.count_nonzero(is_zero) / len(is_zero)
+    if _MOST_ZEROS < share < 1:
         raise InputError(
-            f"{name}: with a beam of {fwhm_arcmin:g}′ divided out, the power near lmax is {slope:.2g} times"
-            " that at low ℓ, where the CMB's is about the same; fwhm_arcmin is the likely cause"
+            f"{share:.0%} of the unmasked pixels of {content.name} are exactly 0, as if masked;"
+            " give that mask"
         )

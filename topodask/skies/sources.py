@@ -1,38 +1,37 @@
-"""The files that skies and masks come in: HEALPix FITS maps, a_lm FITS tables and NumPy arrays."""
+"""What skies and masks come in: HEALPix FITS files, .npy files and arrays."""
 
 import contextlib
 import dataclasses
+import functools
 import os
-import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import ducc0
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
 from ..physics import harmonics, pixels
+from . import columns, units
+from .columns import Choice, Column
+from .headers import Header
 
 Source = str | os.PathLike[str] | ArrayLike
-
-UNSEEN = -1.6375e30
-_FRAMES = {"G": "Galactic", "E": "ecliptic", "C": "equatorial", "Q": "equatorial"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Content:
-    """Real maps (1 or 3, pixel), or complex coefficients, with what their header says."""
+    """Real maps (1 or 3, pixel), or complex coefficients, with what their file says of them."""
 
     name: str
     values: NDArray[Any]
-    nested: bool = False
+    column: str = ""
     unit: str | None = None
-    frame: str | None = None
-    pixel_window: bool = True
+    nested: bool = False
+    header: Header = dataclasses.field(default_factory=Header)
 
     @property
     def is_map(self) -> bool:
@@ -46,138 +45,101 @@ class Content:
         """`values`, which are ordered as these maps, in the ordering wanted."""
         if nested == self.nested:
             return values
-        if self.nside.bit_count() > 1:
-            raise InputError(
-                f"{self.name}: nside must be a power of 2 for masks and NESTED, not {self.nside}"
-            )
+        require_nestable(self.name, self.nside)
         return pixels.reorder(values, to_nested=nested)
 
 
-def is_seen(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which pixels are neither UNSEEN nor NaN. A change of unit may have scaled UNSEEN."""
-    return (values > UNSEEN * 1e-9) & (values < -UNSEEN * 1e-9)
+def require_nestable(name: str, nside: int) -> None:
+    """Refuse a resolution that has no NESTED ordering."""
+    if nside.bit_count() > 1:
+        raise InputError(f"{name}: nside must be a power of 2 for masks and NESTED, not {nside}")
 
 
-def load(source: Source, what: str, *, polarized: bool = False, nested: bool | None = None) -> Content:
-    """Read a file, or take an array. `nested` is the ordering of maps that state none; RING by default."""
-    if not isinstance(source, str | os.PathLike):
-        return _from_array(
-            what, np.ma.filled(source, np.nan) if np.ma.is_masked(source) else source, polarized, nested
-        )
-    path = Path(source).expanduser()
-    with _reading(path, what):
-        if path.suffix.casefold() == ".npy":
-            return _from_array(str(path), np.load(path, allow_pickle=False), polarized, nested)
-        return _from_fits(path, polarized, nested)
+def load_sky(source: Source, *, column: Choice, polarized: bool, nested: bool | None) -> Content:
+    """Read a file, or take an array. `nested` overrules the header; a map with neither is RING."""
+    with opened(source, "sky") as (name, found):
+        if isinstance(found, np.ndarray):
+            if found.dtype.kind == "c" and column is None:
+                return Content(name, found)
+            found = rows_of(name, found)
+        chosen = columns.of_sky(found, column, name, polarized=polarized)
+        rows = [each.read() for each in chosen]
+    first = chosen[0]
+    if first.is_map:
+        values = _stokes(name, rows, first.header)
+        nested = first.header.is_nested(name) if nested is None else nested
+    else:
+        values = _common_multipoles(rows)[None]
+    for field, each in enumerate(chosen[1:], start=1):
+        if units.unit_name(each.unit) and units.unit_name(first.unit):
+            values[..., field, :] *= units.microkelvin_per(each.unit) / units.microkelvin_per(first.unit)
+    return Content(name, values, first.name or str(column or 0), first.unit, bool(nested), first.header)
+
+
+def _stokes(name: str, rows: Sequence[NDArray[Any]], header: Header) -> NDArray[Any]:
+    """I alone, or I, Q and U with HEALPix's sign of U."""
+    if len(rows) == 1:
+        return rows[0][None]
+    if len({len(row) for row in rows}) > 1:
+        raise InputError(f"{name}: I, Q and U must have the same nside")
+    if header.u_convention not in ("", "COSMO", "IAU"):
+        raise InputError(f"{name}: POLCCONV must be COSMO or IAU, not {header.u_convention!r}")
+    maps = np.stack(rows)
+    if header.u_convention == "IAU":
+        maps[2] *= -1
+    return maps
+
+
+def _common_multipoles(rows: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    stored = [harmonics.lmax_of(len(row)) for row in rows]
+    cuts = [harmonics.ordering_index(min(stored), "ml", stored_lmax=lmax) for lmax in stored]
+    return np.stack([row[cut] for row, cut in zip(rows, cuts, strict=True)])
 
 
 @contextlib.contextmanager
-def _reading(path: Path, what: str) -> Iterator[None]:
+def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | NDArray[Any]]]:
+    """The name of a source for messages, and the columns of a FITS file or else the array."""
+    if not isinstance(source, str | os.PathLike):
+        yield what, _filled(what, source)
+        return
+    path = Path(source).expanduser()
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "File may have been truncated")
-            yield
+        if path.suffix.casefold() == ".npy":
+            yield str(path), _filled(str(path), np.load(path, allow_pickle=False))
+        else:
+            from . import fits_files  # astropy is slow to import
+
+            with fits_files.opened(path) as found:
+                yield str(path), found
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, TypeError, Warning, zlib.error, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, ValueError, TypeError, zlib.error, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or f"it is no whole HEALPix FITS or .npy file ({error})"
         raise InputError(f"cannot read the {what} {path}: {' '.join(cause.split())}") from error
 
 
-def _from_array(name: str, array: Any, polarized: bool, nested: bool | None) -> Content:
-    values = np.asarray(array)
-    if values.dtype.kind == "c":
-        return Content(name, values)
-    rows = len(values) if values.ndim == 2 else 1
-    if (
-        values.dtype.kind not in "fiub"
-        or values.ndim not in (1, 2)
-        or rows not in (1, 3)
-        or not pixels.nside_of(values.shape[-1])
-    ):
+def _filled(name: str, source: Any) -> NDArray[Any]:
+    """An array, or a list of arrays, with NaN for what a masked array hides."""
+    try:
+        values = np.ma.asarray(source, order="K")
+    except ValueError as error:
+        raise InputError(f"{name} must be a file, or an array whose rows have one length") from error
+    if values.dtype.kind not in "fiubc":
+        raise InputError(f"{name} must be one file, or an array of numbers, not of {values.dtype}")
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, values.data)
+    return np.asarray(values)
+
+
+def rows_of(name: str, array: NDArray[Any]) -> list[Column]:
+    """The rows of an array as columns. As in healpy, three maps are I, Q and U."""
+    is_map = array.dtype.kind != "c"
+    if array.ndim not in (1, 2) or not array.size or (is_map and not pixels.nside_of(array.shape[-1])):
         raise InputError(
-            f"{name} must be complex coefficients, or one map or I, Q and U of 12 nside² pixels each,"
-            f" not {values.dtype} of shape {values.shape}"
+            f"{name} must be rows of complex coefficients, or of maps with 12 nside² pixels each,"
+            f" not {array.dtype} of shape {array.shape}"
         )
-    if polarized and rows < 3:
-        raise InputError(f"{name} has no Q and U, so fields must be 'T'")
-    return Content(name, _floating(np.atleast_2d(values)[: 3 if polarized else 1]), bool(nested))
-
-
-def _floating(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(np.float64 if values.dtype.itemsize > 4 else np.float32, order="C", copy=False)
-
-
-def _from_fits(path: Path, polarized: bool, nested: bool | None) -> Content:
-    import healpy
-    from astropy.io import fits
-
-    with fits.open(path, memmap=False) as file:
-        tables = [n for n, unit in enumerate(file) if isinstance(unit, fits.BinTableHDU | fits.TableHDU)]
-        if not tables:
-            raise InputError(f"{path} holds no table, so it is no HEALPix map or a_lm file")
-        table = file[tables[0]]
-        header, columns = table.header, [str(name).casefold() for name in table.columns.names]
-        if header.get("IDEALSKY") is False:
-            raise InputError(f"{path} was exported from masked or noisy skies; open their dataset instead")
-        frame = str(header.get("COORDSYS", "")).strip().upper()
-        frame = _FRAMES.get("Q" if frame.startswith("EQ") else frame[:1], "")
-        if len(columns) >= 3 and columns[0].startswith("index") and columns[1].startswith("real"):
-            if polarized and len(tables) < 2:
-                raise InputError(f"{path} has no E modes, so fields must be 'T'")
-            alm, mmax = healpy.read_alm(file, hdu=tuple(tables[: 1 + polarized]), return_mmax=True)
-            if alm.shape[-1] != harmonics.alm_size(int(mmax)):
-                raise InputError(f"{path} must hold every m up to its lmax, but it ends at m = {mmax}")
-            return Content(str(path), alm, unit=table.columns[1].unit, frame=frame or None)
-
-        first = int(header.get("OBJECT") == "PARTIAL" or header.get("INDXSCHM") == "EXPLICIT")
-        if polarized and not (len(columns) >= first + 3 and _are_stokes(*columns[first + 1 : first + 3])):
-            raise InputError(
-                f"{path} has the columns {table.columns.names}, no Q and U, so fields must be 'T'"
-            )
-        fields = (0, 1, 2) if polarized else 0
-        maps = _floating(np.atleast_2d(healpy.read_map(file, fields, hdu=tables[0], nest=None)))
-    if polarized and str(header.get("POLCCONV", "")).strip().upper() == "IAU":
-        maps[2] *= -1
-    return Content(
-        str(path),
-        maps,
-        _is_nested(path, header.get("ORDERING"), nested),
-        header.get(f"TUNIT{first + 1}") or header.get("BUNIT"),
-        frame or None,
-        header.get("PIXWIN") is not False,
-    )
-
-
-def _are_stokes(second: str, third: str) -> bool:
-    # Hits and a mask must not pass for polarization. The second pair is healpy's for unnamed maps.
-    return (second[:1], third[:1]) == ("q", "u") or (second, third) == ("column_2", "column_3")
-
-
-def _is_nested(path: Path, ordering: object, nested: bool | None) -> bool:
-    stated = str(ordering or "").strip().upper()
-    if nested is not None or not stated:
-        return bool(nested)
-    if stated not in ("RING", "NEST", "NESTED"):
-        raise InputError(f"{path}: ORDERING must be RING or NESTED, not {ordering!r}")
-    return stated != "RING"
-
-
-def check_ordering(content: Content) -> None:
-    """Refuse a map that is far smoother in the other ordering than in its own."""
-    nside, temperature = content.nside, content.values[0]
-    if nside < 4 or nside.bit_count() > 1:
-        return
-    sample = np.linspace(0, len(temperature) - 1, 3000).astype(np.int64)
-    roughness = {}
-    for ordering in ("RING", "NEST"):
-        # Second differences along a diagonal ignore the dipole, and their median ignores the Galaxy.
-        sides = ducc0.healpix.Healpix_Base(nside, ordering).neighbors(sample)[:, [0, 4]].T
-        lines = temperature[np.vstack([sample, sides])].astype(np.float64)
-        lines = lines[:, (is_seen(lines) & (lines != 0)).all(axis=0)]
-        roughness[ordering == "NEST"] = np.median(np.abs([2, -1, -1] @ lines)) if lines.size else np.nan
-    if roughness[not content.nested] < 0.7 * roughness[content.nested]:
-        taken, other = ("NESTED", "RING") if content.nested else ("RING", "NESTED")
-        raise InputError(
-            f"{content.name} looks {other}, not {taken}; read it with nested={not content.nested}"
-        )
+    rows = np.atleast_2d(array)
+    read = columns.floating if is_map else np.asarray
+    header = Header(polarized=is_map and len(rows) == 3)
+    return [Column("", functools.partial(read, row), is_map, header=header) for row in rows]
