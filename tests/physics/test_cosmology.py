@@ -71,10 +71,10 @@ def test_a_tabulated_power_law_is_the_power_law(tmp_path):
     ("table", "message"),
     [
         (power_law(np.geomspace(1e-3, 1, 9)), "must cover"),
-        (power_law(np.geomspace(1, 1e-6, 9)), "must rise"),
+        (power_law(np.array([1e-6, 0.1, 0.01, 1])), "must rise"),
         (power_law(np.geomspace(1e-6, 1, 9)) * [1, 1e9], "about 2e-9"),
         (np.ones(5), "two columns"),
-        ("no such file", "two columns"),
+        ("no such file", "cannot read no such file"),
     ],
 )
 def test_a_bad_table_is_refused(table, message):
@@ -87,35 +87,61 @@ def test_a_table_does_not_silently_replace_the_tilt():
         td.Cosmology(ns=1, primordial=power_law(np.geomspace(1e-6, 1, 9)))
 
 
-@pytest.fixture
-def ini(tmp_path):
-    """Writes a CAMB file that starts with `first` and takes all else from a second file."""
-    parameters = camb.set_params(H0=70, ombh2=0.022, omch2=0.12, tau=0.06, As=2e-9, ns=0.96)
-    camb.write_ini(parameters, tmp_path / "base.ini")
-
-    def write(first, line_end="\n"):
-        path = tmp_path / "ma cosmologie é.ini"
-        path.write_text(f"{first}\nDEFAULT(base.ini)\n", "utf-8", newline=line_end)
-        return path
-
-    return write
-
-
-def test_an_ini_file_as_windows_saves_it(ini):
-    found = td.Cosmology.from_ini(ini("\ufeffhubble = 65\npivot_scalar = 0.002", "\r\n"))
-    assert (found.H0, found.ombh2, found.tau, found.mnu) == pytest.approx((65, 0.022, 0.06, 0.06), rel=1e-3)
-    assert found.primordial_power(np.array(0.002)) == pytest.approx(2e-9)
+ROWS = [[1e-5, 2.5e-9], [0.05, 2.1e-9], [1, 2e-9]]
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
-    [("omk = 0.01", "curved"), ("w = -0.9", "w = -0.9 is not supported"), ("hubble = big", "hubble")],
+    "content",
+    [
+        b"k,P\n1e-5,2.5e-9\n0.05,2.1e-9\n1,2e-9\n,\n",
+        b'My spectrum\r\n\r\n"k (1/Mpc)";"P"\r\n"1,0E-05";"2,5E-09"\r\n0,05;2,1E-09\r\n1;2E-09\r\n;\r\n',
+        b"# caf\xe9\n  0.1D-04   0.25D-08\n  0.5D-01   0.21D-08 # pivot\n  0.1D+01   0.2D-08\n",
+        "k\tP\n1e-5\t2,5e-9\n0,05\t2,1e-9\n1\t2e-9\n".encode("utf-16"),
+        b"1, 2e-9\n0.05, 2.1e-9\n1e-5, 2.5e-9",
+    ],
+    ids=["csv", "a German spreadsheet", "Fortran", "Unicode text", "falling"],
 )
-def test_an_ini_file_with_other_physics_is_refused(ini, line, message):
+def test_a_table_as_people_save_it(tmp_path, content):
+    (tmp_path / "table").write_bytes(content)
+    assert td.Cosmology(primordial=tmp_path / "table").to_dict()["primordial"] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1e-5 2e-9\n0,05,2,1e-9\n1 2e-9", "line 2 is '0,05,2,1e-9'"),
+        ("1e-5 2e-9 1e-10\n1 2e-9 1e-10", "two columns.*line 1"),
+        ("1e-5 2e-9\nk P\n1 2e-9", "line 2"),
+        ("# k [h/Mpc]  P\n1e-5 2e-9\n1 2e-9", "multiply k by h"),
+        ("k P\n", "two columns"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(tmp_path, text, message):
+    (tmp_path / "table").write_text(text)
     with pytest.raises(td.InputError, match=message):
-        td.Cosmology.from_ini(ini(line))
+        td.Cosmology(primordial=tmp_path / "table")
 
 
-def test_plancks_ini_file_gives_the_default(shared):
-    found = td.Cosmology.from_ini(shared / "data" / "planck_2018_acc.ini").to_dict()
-    assert found == pytest.approx(td.Cosmology().to_dict() | {"YHe": 0.2454006}, rel=1e-3)
+def test_details_at_their_defaults_leave_the_identity_of_stored_skies_alone():
+    # As format 1 stored it.
+    expansion = {"H0": 67.32117, "ombh2": 0.0223828, "omch2": 0.1201075, "tau": 0.05430842}
+    expansion |= {"mnu": 0.06, "nnu": 3.044, "TCMB": 2.7255}
+    cosmology = td.Cosmology(
+        re_delta_redshift=0.5, neutrino_hierarchy="Degenerate", num_massive_neutrinos=1.0
+    )
+    assert cosmology.expansion == expansion | {"YHe": None}
+    assert cosmology.to_dict() == expansion | {"As": 2.100549e-9, "ns": 0.9660499, "nrun": 0.0}
+    skies = td.simulate({"cover": td.manifold("E18")}, n=2, lmax=4, seed=1, cosmology=cosmology)
+    assert skies["parent"].values.tolist() == [-1673845903622636803, -5002724325404786044]
+
+
+def test_details_are_stored_and_key_the_transfer_functions():
+    cosmology = td.Cosmology(re_delta_redshift=2.5, num_massive_neutrinos=3)
+    assert td.Cosmology.from_dict(json.loads(json.dumps(cosmology.to_dict()))) == cosmology
+    assert repr(cosmology) == "Cosmology(num_massive_neutrinos=3, re_delta_redshift=2.5)"
+    assert cosmology.expansion == td.Cosmology().expansion | {
+        "num_massive_neutrinos": 3,
+        "re_delta_redshift": 2.5,
+    }
+    with pytest.raises(td.InputError, match="give one or the other"):
+        td.Cosmology(neutrino_hierarchy="normal", num_massive_neutrinos=3)

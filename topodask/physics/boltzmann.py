@@ -1,15 +1,13 @@
 """Everything that calls CAMB."""
 
-import math
-import operator
-import tempfile
+import contextlib
 import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import camb
 import numpy as np
-from camb.inifile import IniError, IniFile
 from numpy.typing import NDArray
 from scipy.special import spherical_jn
 
@@ -17,42 +15,69 @@ from ..errors import InputError
 
 _one_at_a_time = threading.Lock()  # CAMB's Fortran keeps global state
 
-# What a CAMB file can set, that changes the scalar unlensed sky, and that a Cosmology cannot hold.
-_FIXED = {
-    "omk": "omk",
-    "w": "DarkEnergy.w",
-    "wa": "DarkEnergy.wa",
-    "initial_condition": "scalar_initial_condition",
-    "get_tensor_cls": "WantTensors",
-    "get_vector_cls": "WantVectors",
-    "scalar_nrunrun": "InitPower.nrunrun",
-    "nu_mass_eigenstates": "nu_mass_eigenstates",
-    "massive_neutrinos": "num_nu_massive",
-    "re_delta_redshift": "Reion.delta_redshift",
-    "re_ionization_frac": "Reion.fraction",
+# The fields of a Cosmology that `set_cosmology` does not take, and their names in `CAMBparams.Reion`.
+REIONIZATION = {
+    "re_delta_redshift": "delta_redshift",
+    "re_ionization_frac": "fraction",
+    "include_helium_fullreion": "include_helium_fullreion",
+    "re_helium_redshift": "helium_redshift",
+    "re_helium_delta_redshift": "helium_delta_redshift",
 }
+_HELIUM_WIDTHS = 5  # helium's second reionization starts this far before its midpoint, as in a CAMB file
+_ACCURACY = (
+    *("Accuracy", "MassiveNuMethod", "DoLateRadTruncation"),
+    *("min_l", "min_l_logl_sampling", "max_l_tensor", "max_eta_k_tensor"),
+)
+_HUBBLE_REDSHIFTS = np.array([0, 0.5, 2, 10, 100, 1e3, 1e4, 1e5])
 
 
-def _parameters(expansion: dict[str, Any]) -> Any:
+class Sky(NamedTuple):
+    """What CAMB predicts for some parameters."""
+
+    background: NDArray[np.float64]  # τ₀, the distance to last scattering, and H at some redshifts
+    spectra: NDArray[np.float64]  # unlensed scalar C_ℓ in µK², as (TT, EE or TE, ℓ from 2)
+
+
+@contextlib.contextmanager
+def _running() -> Iterator[None]:
+    try:
+        with _one_at_a_time:
+            yield
+    except (camb.CAMBError, ValueError) as error:
+        raise InputError(f"CAMB refuses this cosmology: {' '.join(str(error).split())}") from error
+
+
+def parameters_of(expansion: dict[str, Any]) -> Any:
+    """The `CAMBparams` of a Cosmology's `expansion`."""
     parameters = camb.CAMBparams()
-    parameters.set_cosmology(**expansion)
-    parameters.Reion.Reionization = expansion["tau"] > 0
+    parameters.set_cosmology(**{name: value for name, value in expansion.items() if name not in REIONIZATION})
+    reionization = parameters.Reion
+    reionization.Reionization = expansion["tau"] > 0
+    for name in REIONIZATION.keys() & expansion.keys():
+        setattr(reionization, REIONIZATION[name], expansion[name])
+    reionization.helium_redshiftstart = (
+        reionization.helium_redshift + _HELIUM_WIDTHS * reionization.helium_delta_redshift
+    )
+    if "standard_neutrino_neff" in expansion:
+        # CAMB 2 does this itself. CAMB 1 heats the massive neutrinos as for 3.044, whatever it is told.
+        massive = min(parameters.num_nu_massive * expansion["standard_neutrino_neff"] / 3, expansion["nnu"])
+        parameters.num_nu_massless = expansion["nnu"] - massive
+        parameters.nu_mass_degeneracies = [
+            massive * number / parameters.num_nu_massive for number in parameters.nu_mass_numbers
+        ]
     return parameters
 
 
 def distances(expansion: dict[str, Any]) -> dict[str, NDArray[Any]]:
     """The conformal time today and at peak visibility, in Mpc."""
-    try:
-        with _one_at_a_time:
-            background = camb.get_background(_parameters(expansion))
-    except (camb.CAMBError, ValueError) as error:
-        raise InputError(f"CAMB refuses this cosmology: {' '.join(str(error).split())}") from error
+    with _running():
+        background = camb.get_background(parameters_of(expansion))
     return {"today": np.array(background.tau0), "last_scattering": np.array(background.tau_maxvis)}
 
 
 def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
     """Unlensed scalar Δ_ℓ(k) in µK, as `delta` (T or E, ℓ from 0, k), on CAMB's own `k` in 1/Mpc."""
-    parameters = _parameters(expansion)
+    parameters = parameters_of(expansion)
     parameters.DoLensing = False
     parameters.NonLinear = camb.model.NonLinear_none
     parameters.max_l = lmax
@@ -60,7 +85,7 @@ def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
     parameters.set_accuracy(AccuracyBoost=2, lAccuracyBoost=2, lSampleBoost=50)
     # CAMB would cut Δ_ℓ off at k ≈ 0.02 ℓ/Mpc, where the smallest tori keep their low multipoles.
     parameters.Accuracy.BessIntBoost = 6
-    with _one_at_a_time:
+    with _running():
         results = camb.get_transfer_functions(parameters)
         data = results.get_cmb_transfer_data()
         ell, k = np.array(data.L), np.array(data.q)
@@ -84,47 +109,23 @@ def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) ->
         delta[:, ell, :start] = delta[:, ell, start, None] * onset[:-1] / onset[-1]
 
 
-def read_parameters(path: Path) -> dict[str, Any]:
-    """The arguments of Cosmology that a CAMB parameter file gives."""
-    try:
-        # CAMB's Fortran would silently drop a key behind a byte-order mark, so its Python reader goes first.
-        with tempfile.TemporaryDirectory() as folder, _one_at_a_time:
-            IniFile(str(path.resolve())).saveFile(f"{folder}/parameters.ini")
-            given = camb.read_ini(f"{folder}/parameters.ini")
-    except (camb.CAMBError, IniError, OSError, ValueError) as error:
-        cause = " ".join(str(error).partition("Error termination")[0].split())
-        raise InputError(f"CAMB cannot read {path}: {cause}") from error
-    if given.omk != 0:
-        raise InputError(f"{path}: omk = {given.omk:g} is curved; flat topologies need omk = 0")
-    expansion = {
-        "H0": given.H0,
-        "ombh2": given.ombh2,
-        "omch2": given.omch2,
-        "tau": _optical_depth(given),
-        "mnu": 1.0,
-        "nnu": given.N_eff,
-        "YHe": given.YHe,
-        "TCMB": given.TCMB,
-    }
-    expansion["mnu"] = round(given.omnuh2 / _parameters(expansion).omnuh2, 6)
-    ours = _parameters(expansion)
-    for key, attribute in _FIXED.items():
-        found, allowed = map(operator.attrgetter(attribute), (given, ours))
-        if found != allowed:
-            raise InputError(f"{path}: {key} = {found} is not supported; allowed: {allowed}")
-    power = given.InitPower
-    shift = math.log(0.05 / power.pivot_scalar)
-    return expansion | {
-        "As": power.As * math.exp((power.ns - 1) * shift + power.nrun * shift**2 / 2),
-        "ns": power.ns + power.nrun * shift,
-        "nrun": power.nrun,
-    }
+def read_ini(path: Path) -> Any:
+    """The `CAMBparams` of a file. On a bad one CAMB's Fortran may end the process."""
+    with _running():
+        return camb.read_ini(str(path), no_validate=True)
 
 
-def _optical_depth(given: Any) -> float:
-    if not given.Reion.Reionization:
-        return 0.0
-    if given.Reion.use_optical_depth:
-        return float(given.Reion.optical_depth)
-    with _one_at_a_time:
-        return float(camb.get_background(given).Params.Reion.optical_depth)
+def predicted_sky(parameters: Any, lmax: int) -> Sky:
+    """The background and the spectra, at one fixed accuracy whatever the parameters ask for."""
+    parameters, defaults = parameters.copy(), camb.CAMBparams()
+    for name in _ACCURACY:
+        setattr(parameters, name, getattr(defaults, name))
+    parameters.WantTensors = parameters.DoLensing = parameters.Want_CMB_lensing = False
+    parameters.use_cl_spline_template = False
+    parameters.max_l = lmax + 50  # the last multipoles are the least accurate
+    parameters.max_eta_k = 5 * lmax
+    with _running():
+        results = camb.get_results(parameters)
+        tt, ee, _, te = results.get_unlensed_scalar_cls(lmax, "muK", raw_cl=True)[2:].T
+        hubble = results.hubble_parameter(_HUBBLE_REDSHIFTS)
+    return Sky(np.r_[results.tau0, results.tau0 - results.tau_maxvis, hubble], np.array([tt, ee, te]))
