@@ -4,7 +4,6 @@ import matplotlib.image
 import numpy as np
 import pytest
 import xarray as xr
-import yaml
 from click.testing import CliRunner
 
 import topodask as td
@@ -33,8 +32,8 @@ def test_netcdf_holds_the_matrix_its_labels_and_its_divergences(command):
 def test_npy_is_in_cmbtopologys_order(command, shared, tmp_path):
     reference = np.load(shared / "reference" / "e2.npz")
     case = json.loads(str(reference["case"]))
-    (tmp_path / "cosmology.yaml").write_text(yaml.safe_dump(case["cosmology"]))
-    (tmp_path / "e2.yaml").write_text(yaml.safe_dump({"name": "E2", **case["manifold"]}))
+    (tmp_path / "cosmology.yaml").write_text(json.dumps(case["cosmology"]))
+    (tmp_path / "e2.yaml").write_text(json.dumps({"name": "E2", **case["manifold"]}))
     assert command("e2.yaml --cosmology cosmology.yaml --lmax 8 --normalize --out e2.npy").exit_code == 0
     deviation = np.sqrt(np.repeat(reference["cl"][2:9], 2 * np.arange(2, 9) + 1))
     assert abs(np.load("e2.npy") - reference["covariance"] / np.outer(deviation, deviation)).max() < 0.015

@@ -2,7 +2,6 @@ import codecs
 import copy
 
 import pytest
-import yaml
 
 import topodask as td
 from topodask.study.load import dump_study, load_study
@@ -115,6 +114,15 @@ def test_class_names_stay_as_typed(tmp_path):
         ("experiments.first.models", ["forrest"], "did you mean 'forest'"),
         ("experiments.first.models.forest.n_estimator", 5, r"models\.forest: .*did you mean 'n_estimators'"),
         ("experiments.first.models.forest.split", "row", "split belongs to the experiment"),
+        ("experiments.first.models.forest.500", None, "unknown '500'"),
+        ("experiments.first.models.forest.max_dept", None, "did you mean 'max_depth'"),
+        ("experiments.first.models.forest.N_estimators", 7, "given twice"),
+        ("experiments.first.models.forest.n_estimators", "3,500", "without commas"),
+        ("experiments.first.models.forest.sweep", 3, "must map each variable"),
+        ("experiments.first.models.forest", False, "expected settings"),
+        ("experiments.first.instrument", {"fwhm_arcmin": True}, "fwhm_arcmin must be a finite number"),
+        ("datasets.skies.classes.torus.Lw", None, "unknown 'Lw'"),
+        ("description", [list(range(1000))] * 1000, r"description: must be a valid string, not .{,200}$"),
         ("cosmology", {"H_0": 70}, "did you mean 'H0'"),
         ("cosmology", "absent.ini", "absent.ini: no such file"),
     ],
@@ -123,6 +131,76 @@ def test_bad_input_gets_one_line_that_names_the_field(path, value, message):
     with pytest.raises(td.InputError, match=message) as refusal:
         load_study(changed(path, value))
     assert "\n" not in str(refusal.value)
+
+
+def test_names_that_look_like_other_things_stay_names(tmp_path):
+    text = """
+        name: 1.10
+        description: 2024-01-31
+        seed: 010
+        datasets:
+          1e5:
+            Seed:
+            lmax: 4
+            n: 1_000
+            classes: {no: E18, 007: E18, 7: E18, "{L}": {manifold: E1, mirrored: yes, sweep: {L: [1.0]}}}
+        experiments:
+          on:
+            {dataset: 1e5, classes: [no, 007, 1.0], save: on, bayes_limit: yes, models: {forest: {norm: no}}}
+    """
+    study = from_bytes(tmp_path, text.encode())
+    dataset, experiment = study.datasets["1e5"], study.experiments["on"]
+    assert (study.name, study.description, dataset.seed, dataset.n) == ("1.10", "2024-01-31", 10, 1000)
+    assert experiment.classes == ["no", "007", "1"]
+    assert dataset.classes["1"].manifolds[0].mirrored
+    assert (experiment.save, experiment.bayes_limit.n, experiment.models["forest"]["norm"]) == (
+        True,
+        1000,
+        False,
+    )
+    assert from_bytes(tmp_path, dump_study(study).encode()).model_dump() == study.model_dump()
+
+
+THOUSAND = {"from": 1, "to": 1000, "step": 1}
+PRIOR = {"manifold": "E1", "L": {"uniform": [0.5, 0.9]}, "draws": 1000}
+
+
+@pytest.mark.parametrize(
+    ("changes", "things"),
+    [
+        (("datasets.skies.classes.torus", PRIOR | {"sweep": {"n": THOUSAND}}), "manifolds"),
+        (("datasets.skies.classes.torus", PRIOR, "datasets.skies.sweep", {"seed": THOUSAND}), "manifolds"),
+        (
+            (
+                "datasets.skies.classes.torus.sweep",
+                {"n": THOUSAND},
+                "datasets.skies.sweep",
+                {"seed": THOUSAND},
+            ),
+            "manifolds",
+        ),
+        (
+            (
+                *("experiments.first.sweep", {"copies": THOUSAND}),
+                *("experiments.first.models.forest.sweep", {"max_depth": THOUSAND}),
+            ),
+            "models",
+        ),
+        (("experiments", {str(name): {"sweep": {"n": THOUSAND}} for name in range(1000)}), "entries"),
+    ],
+)
+def test_nested_sweeps_and_draws_are_counted_before_any_is_built(changes, things, monkeypatch):
+    if things == "manifolds":
+        monkeypatch.setattr("topodask.study.dataset_spec._manifolds", lambda *_: pytest.fail("built"))
+    with pytest.raises(td.InputError, match=f"more than 10,000 {things}"):
+        load_study(changed(*changes))
+
+
+def test_swept_weights_are_found_beside_the_study(tmp_path):
+    (tmp_path / "a.h5").touch()
+    text = TEXT.replace("forest: {n_estimators: 5}", "resnet: {sweep: {weights: [a.h5]}}")
+    (model,) = from_bytes(tmp_path, text.encode()).experiments["first"].models.values()
+    assert model["weights"] == str(tmp_path / "a.h5")
 
 
 def test_a_mistyped_preset_gets_the_nearest():
@@ -178,7 +256,7 @@ def test_a_table_is_found_beside_the_study_and_saved_inside_it(tmp_path):
     (tmp_path / "spectre é.txt").write_text("1e-5 2.5e-9\n1 2e-9\n")
     study = from_bytes(tmp_path, f"{TEXT}cosmology: {{H0: 70, primordial: spectre é.txt}}".encode())
     assert study.cosmology == td.Cosmology(H0=70, primordial=[[1e-5, 2.5e-9], [1, 2e-9]])
-    assert load_study(yaml.safe_load(dump_study(study))).cosmology == study.cosmology
+    assert from_bytes(tmp_path, dump_study(study).encode()).cosmology == study.cosmology
 
 
 def test_a_cosmology_comes_from_an_ini_file_with_changes(shared):

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import InputError
-from ..yaml_files import read_yaml
 
 if TYPE_CHECKING:
     from ..physics.cosmology import Cosmology
@@ -85,6 +84,8 @@ def _from_yaml(path: str | Path, example: str) -> dict[str, Any] | None:
     """The arguments in a YAML file, or None if `path` does not name one."""
     if Path(path).suffix.casefold() not in (".yaml", ".yml"):
         return None
+    from ..yaml_files import read_yaml
+
     if not isinstance(values := read_yaml(path), dict) or not values:
         raise InputError(f"{path} must hold names and values, as in {example}")
     return values

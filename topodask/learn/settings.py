@@ -4,7 +4,10 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import InputError, one_of, real_number, whole_number
+from ..errors import InputError, brief, one_of, real_number, true_or_false, whole_number
+
+_MOST_INT = 2**31 - 1
+_MOST_FLOAT = 1e37
 
 
 class Setting(NamedTuple):
@@ -33,19 +36,25 @@ def choice(*allowed: str) -> Setting:
 
 
 def switch(default: bool) -> Setting:
-    def check(name: str, value: object) -> bool:
-        if not isinstance(value, bool):
-            raise InputError(f"{name} must be true or false, not {value!r}")
-        return value
+    return Setting(default, true_or_false)
 
-    return Setting(default, check)
+
+def _require_32_bits(name: str, value: object) -> None:
+    """The libraries hold a setting in 32 bits, and fail on a larger one only when they train."""
+    if isinstance(value, int) and value > _MOST_INT:
+        raise InputError(f"{name} must be at most {_MOST_INT}, not {brief(value)}")
+    if isinstance(value, float) and value and not 1 / _MOST_FLOAT <= abs(value) <= _MOST_FLOAT:
+        raise InputError(f"{name} must be from {1 / _MOST_FLOAT:g} to {_MOST_FLOAT:g}, not {value:g}")
 
 
 def resolve(owner: str, table: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting of `table`, checked. None stands for the default."""
     settings = {name: setting.default for name, setting in table.items()}
-    for typed, value in given.items():
-        name = one_of(f"{owner} setting", typed, table)
+    names = [one_of(f"{owner} setting", typed, table) for typed in given]
+    for name, value in zip(names, given.values(), strict=True):
+        if names.count(name) > 1:
+            raise InputError(f"{owner} setting: {name!r} is given twice")
         if value is not None:
             settings[name] = table[name].check(name, value)
+            _require_32_bits(name, settings[name])
     return settings

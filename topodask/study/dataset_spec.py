@@ -1,6 +1,7 @@
 """A dataset of the study file, and its classes."""
 
 import difflib
+from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated, Any, Self
 
@@ -11,10 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from ..errors import InputError, one_of
+from ..errors import InputError, brief, one_of, whole_number
 from ..physics.harmonics import FIELDS
 from ..physics.manifolds import Manifold
-from ..physics.priors import draw_manifolds, is_prior
+from ..physics.priors import MAX_DRAWS, draw_manifolds, is_prior
 from ..skies.keys import key_of
 from .fields import (
     AS_DICT,
@@ -45,11 +46,25 @@ def _classes(given: Any, info: ValidationInfo) -> Any:
     for name, body in classes.items():
         with within(name):
             body = _listing_manifolds(body)
-            if not isinstance(entries := body["manifolds"], list) or not entries:
-                raise InputError(f"manifolds must be a list of at least one, not {entries!r}")
+            entries = _entries(body)
             seeds = [key_of([info.data.get("seed"), name, place]) for place in range(len(entries))]
             classes[name] = body | {"manifolds": list(chain.from_iterable(map(_manifolds, entries, seeds)))}
     return classes
+
+
+def count_manifolds(classes: Any) -> Iterator[int]:
+    """How many manifolds each entry of these classes stands for, without building any."""
+    for name, body in expand(classes).items() if isinstance(classes, dict) else ():
+        with within(name):
+            for entry in _entries(_listing_manifolds(body)):
+                draws = entry.get("draws", 1) if isinstance(entry, dict) else 1
+                yield whole_number("draws", draws, 1, MAX_DRAWS)
+
+
+def _entries(body: dict[str, Any]) -> list[Any]:
+    if not isinstance(entries := body["manifolds"], list) or not entries:
+        raise InputError(f"manifolds must be a list of at least one, not {brief(entries)}")
+    return entries
 
 
 def _listing_manifolds(given: Any) -> dict[str, Any]:
@@ -60,6 +75,8 @@ def _listing_manifolds(given: Any) -> dict[str, Any]:
         return given
     keys = ["manifold", "n", "method", "power_fraction"]
     own = {str(key).lower(): value for key, value in given.items() if str(key).lower() in keys}
+    if len(own) < sum(str(key).lower() in keys for key in given):
+        raise InputError(f"a key is given twice among {', '.join(map(str, given))}")
     parameters = {str(key): value for key, value in given.items() if str(key).lower() not in keys}
     for key in parameters:
         if difflib.get_close_matches(key, keys, cutoff=0.75):  # or else the manifold will suggest its own

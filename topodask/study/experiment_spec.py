@@ -10,13 +10,13 @@ from pydantic import (
     ValidationInfo,
 )
 
-from ..errors import InputError, one_of, real_number, whole_number
+from ..errors import InputError, brief, one_of, real_number, whole_number
 from ..physics.covariance import MAX_COVARIANCE_LMAX
 from ..physics.orientations import MAX_ORIENTATION_LMAX
 from .dataset_spec import Dataset
-from .fields import Count, Lmax, Name, Section, StudyPath, beside_study, choice, member, within
+from .fields import Count, Lmax, Name, Section, Size, StudyPath, beside_study, choice, member, within
 from .sweeps import expand
-from .training.kinds import check_options
+from .training.kinds import check_names, check_options
 
 if TYPE_CHECKING:
     from ..physics.telescope import Telescope
@@ -26,32 +26,40 @@ def _rotation(value: Any) -> str | list[float]:
     if isinstance(value, list | tuple) and len(value) == 3:
         return [real_number("rotation", angle) for angle in value]
     if not isinstance(value, str):
-        raise InputError(f"rotation must be none, random or [psi, theta, phi] in radians, not {value!r}")
+        raise InputError(f"rotation must be none, random or [psi, theta, phi] in radians, not {brief(value)}")
     return one_of("rotation", value, ["none", "random"])
 
 
-def _models(given: Any, info: ValidationInfo) -> Any:
-    """Each model's options for `train`. Its kind is its name unless it says otherwise."""
+def model_entries(given: Any) -> dict[str, dict[str, Any]]:
+    """Each model's options for `train`, with sweeps written out. Its kind is its name unless it has one."""
     if isinstance(given, str | list):
-        given = {str(name): {} for name in ([given] if isinstance(given, str) else given)}
+        given = dict.fromkeys(map(str, [given] if isinstance(given, str) else given))
     if not isinstance(given, dict):
-        return given
+        raise InputError(f"expected a list of kinds, or names with their settings, not {brief(given)}")
     models = {}
     for name, options in given.items():
-        if not isinstance(options := options or {}, dict):
-            raise InputError(f"{name}: expected settings such as {{n_estimators: 200}}, not {options!r}")
-        if isinstance(options.get("weights"), str):
-            options = options | {"weights": beside_study(options["weights"], info)}
-        models[name] = options if "kind" in (options.get("sweep") or {}) else {"kind": name} | options
+        if not isinstance(options := {} if options is None else options, dict):
+            raise InputError(f"{name}: expected settings such as {{n_estimators: 200}}, not {brief(options)}")
+        sweeps_kind = isinstance(options.get("sweep"), dict) and "kind" in options["sweep"]
+        models[name] = options if sweeps_kind else {"kind": name} | options
     return expand(models)
+
+
+def _models(given: Any, info: ValidationInfo) -> Any:
+    models = model_entries(given)
+    for options in models.values():
+        for key, value in options.items():
+            if str(key).lower() == "weights" and isinstance(value, str):
+                options[key] = beside_study(value, info)
+    return models
 
 
 class InstrumentSection(Section):
     """The arguments of `Instrument`."""
 
     mask: StudyPath | None = None
-    fwhm_arcmin: float = 0.0
-    noise_uk_arcmin: float = 0.0
+    fwhm_arcmin: Size = 0.0
+    noise_uk_arcmin: Size = 0.0
     nside: Count | None = None
 
 
@@ -146,6 +154,8 @@ class Experiment(Section):
 
     def _resolve_model(self, name: str, seed: int) -> None:
         given: dict[str, Any] = {"seed": seed}
+        # An empty value means the default, but its key must be known all the same.
+        check_names(self.models[name].get("kind"), [key for key in self.models[name] if key != "kind"])
         given |= {key: value for key, value in self.models[name].items() if value is not None}
         if "split" in given:
             raise InputError("split belongs to the experiment")

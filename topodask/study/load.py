@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
-from ..errors import InputError
-from ..yaml_files import read_yaml
+from ..errors import InputError, brief
+from ..yaml_files import read_yaml, yaml_text
+from .fields import with_defaults
 from .presets import preset_path
 from .spec import Study
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study
+
+# What these keys hold is a name, even if it is typed as 1.10, 007 or no.
+_NAMES = ("name", "description", "dataset", "classes", "test", "baseline", "source", "group")
 
 
 def load_study(source: StudySource) -> Study:
@@ -23,10 +26,10 @@ def load_study(source: StudySource) -> Study:
     if isinstance(source, Mapping):
         return _validate(dict(source), "study", Path.cwd())
     path = study_file(source)
-    given = read_yaml(path)
+    given = read_yaml(path, names=_NAMES)
     if not isinstance(given, dict):
         raise InputError(f"{source} is not a study file; `topodask init` writes one to start from")
-    return _validate({"name": path.stem} | given, str(source), path.parent)
+    return _validate(with_defaults(given, name=path.stem), str(source), path.parent)
 
 
 def study_file(source: str | os.PathLike[str]) -> Path:
@@ -39,8 +42,7 @@ def study_file(source: str | os.PathLike[str]) -> Path:
 
 def dump_study(study: Study) -> str:
     """The resolved study as YAML, which reads back to the same study."""
-    resolved = study.model_dump(mode="json", exclude_none=True)
-    return yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+    return yaml_text(study.model_dump(mode="json", exclude_none=True))
 
 
 def _validate(given: dict[str, Any], source: str, folder: Path) -> Study:
@@ -56,5 +58,5 @@ def _validate(given: dict[str, Any], source: str, folder: Path) -> Study:
         if place and problem.startswith((f"{place[-1]} ", f"{place[-1]}:")):
             place.pop()
     else:
-        problem = f"{error['msg'].replace('Input should be', 'must be')}, not {error['input']!r}"
+        problem = f"{error['msg'].replace('Input should be', 'must be')}, not {brief(error['input'])}"
     raise InputError(": ".join(filter(None, [source, ".".join(place), problem])))

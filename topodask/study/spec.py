@@ -4,6 +4,7 @@ The classes here check the file and hold its resolved form, with sweeps written 
 Dumping a `Study` gives a file that reads back to the same study.
 """
 
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -14,20 +15,22 @@ from pydantic import (
     model_validator,
 )
 
-from ..errors import InputError
+from ..errors import InputError, brief
 from ..physics.cosmology import Cosmology
-from .dataset_spec import Dataset
-from .experiment_spec import Experiment
-from .fields import AS_DICT, Count, Fraction, Name, Section, Seed, beside_study, member, within
-from .sweeps import expand
+from .dataset_spec import Dataset, count_manifolds
+from .experiment_spec import Experiment, model_entries
+from .fields import AS_DICT, Count, Fraction, Name, Section, Seed, beside_study, member, with_defaults, within
+from .sweeps import expand, require_total
 
 
 def _cosmology(value: Any, info: ValidationInfo) -> Cosmology:
     if isinstance(value, Cosmology):
         return value
     if not isinstance(value, str | dict):
-        raise InputError(f"cosmology must be parameters or the path of a CAMB .ini file, not {value!r}")
+        raise InputError(f"cosmology must be parameters or the path of a CAMB .ini file, not {brief(value)}")
     given = {"ini": value} if isinstance(value, str) else dict(value)
+    for key in [key for key in given if str(key).lower() in ("ini", "primordial")]:
+        given[key.lower()] = given.pop(key)
     if isinstance(given.get("primordial"), str):
         given["primordial"] = beside_study(given["primordial"], info)
     if "ini" not in given:
@@ -51,19 +54,38 @@ def _datasets(given: Any, info: ValidationInfo) -> Any:
     """A dataset takes the study's seed unless it has its own."""
     if not isinstance(datasets := expand(given), dict):
         return datasets
-    inherited = {"seed": info.data.get("seed")}
-    return {name: inherited | body if isinstance(body, dict) else body for name, body in datasets.items()}
+    _require_total("manifolds", datasets, "classes", count_manifolds)
+    return {
+        name: with_defaults(body, seed=info.data.get("seed")) if isinstance(body, dict) else body
+        for name, body in datasets.items()
+    }
 
 
 def _experiments(given: Any) -> Any:
-    return expand(given, record=True)
+    if isinstance(experiments := expand(given, record=True), dict):
+        _require_total("models", experiments, "models", lambda models: [len(model_entries(models))])
+    return experiments
+
+
+def _require_total(
+    things: str, sections: dict[str, Any], key: str, count: Callable[[Any], Iterable[int]]
+) -> None:
+    """Add up what all the sections hold under `key`, before the slow work of building any of it."""
+    total = 0
+    for name, section in sections.items():
+        for typed, value in section.items() if isinstance(section, dict) else ():
+            if str(typed).lower() == key and value is not None:
+                with within(f"{name}.{key}"):
+                    for number in count(value):
+                        total += number
+                        require_total(things, total)
 
 
 class Study(Section):
     """A whole study."""
 
     name: Name = "study"
-    description: str = ""
+    description: Name = ""
     seed: Seed
     cosmology: Annotated[Cosmology, PlainValidator(_cosmology), AS_DICT] = Cosmology()
     side_by_side: Count = 4

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,6 +104,16 @@ class Options(NamedTuple):
         return [self.test_fraction] * (1 + KINDS[self.kind].validates)
 
 
+def check_names(kind: object, names: Iterable[str]) -> None:
+    """Refuse a name that is no argument of `train` for this kind, and suggest the nearest."""
+    kind = one_of("kind", kind, KINDS)
+    general = [name for name in Options._fields if name not in ("kind", "settings")]
+    for name in names:
+        known = one_of(f"{kind} setting", name, [*KINDS[kind].settings, *general])
+        if known in general and known != name:
+            raise InputError(f"{kind} setting: write {name!r} in lower case")
+
+
 def check_options(
     kind: str,
     /,
@@ -119,10 +129,7 @@ def check_options(
     """Check what would be passed to `train`, and name the nearest to anything unknown."""
     kind = one_of("kind", kind, KINDS)
     entry = KINDS[kind]
-    general = [name for name in Options._fields if name not in ("kind", "settings")]
-    for name in settings:
-        if one_of(f"{kind} setting", name, [*entry.settings, *general]) in general:
-            raise InputError(f"{kind} setting: write {name!r} in lower case")
+    check_names(kind, settings)
     backend = one_of("backend", backend or DEFAULT_BACKEND, entry.backends)
     settings = resolve(kind, entry.settings, settings)
     if settings.get("blocks") and backend != "blockwise":
@@ -156,5 +163,6 @@ def estimate_cost(
     design = checked.design(classes, stored_lmax, fields)
     cost = KINDS[checked.kind].cost(design, max(2, round(rows * (1 - sum(checked.fractions)))))
     if checked.backend != DEFAULT_BACKEND:
-        return cost._replace(memory=min(cost.memory, 4 * costs.BLOCK_BYTES))
+        templates = costs.template_bytes(design) if design.scans else 0  # no backend shares one out
+        return cost._replace(memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))
     return cost
