@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from topodask.cli import main
 from topodask.cluster.profile import load_profile
+from topodask.study.folder import StudyFolder
 from topodask.study.load import load_study
 
 STUDY = """\
@@ -58,6 +59,16 @@ def test_plan_refuses_a_study_that_does_not_fit_where_it_is_to_run():
     result = topodask("plan", "study.yaml", "--cluster", "small.yaml")
     assert result.exit_code == 1
     assert "of memory, and a worker has 100 MB" in result.output
+
+
+def test_plan_refuses_what_training_would_and_a_folder_in_use():
+    Path("study.yaml").write_text(STUDY.replace("n: 40", "n: 1"))
+    result = topodask("plan", "study.yaml")
+    assert (result.exit_code, "too few parents" in result.output) == (1, True)
+    Path("study.yaml").write_text(STUDY)
+    with StudyFolder("out").locked():
+        result = topodask("plan", "study.yaml", "--out", "out")
+    assert (result.exit_code, "in use by another run" in result.output) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def init(name: str | None, out: Path | None) -> None:
 def plan(study: str, out: Path | None, cluster: str | None) -> None:
     """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time.
 
-    With --out or --cluster, a study that would not fit there is an error.
+    It refuses what `run` would. With --out or --cluster, a study that would not fit there is an error too.
     """
     from rich.table import Table
 
@@ -50,7 +50,8 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
     from ..study.plan import Capacity, plan_study
     from ..study.progress import duration, plain_console, size
 
-    sized = plan_study(study, out, capacity=Capacity.declared(capacity(load_profile(cluster or "local"))))
+    profile = load_profile(cluster or "local")
+    sized = plan_study(study, out, capacity=Capacity.declared(capacity(profile), is_here=profile.cpu is None))
     table = Table("Stage", box=None, pad_edge=False)
     for heading in ["Skies", "Memory", "Disk", "CPU time"]:
         table.add_column(heading, justify="right", no_wrap=True)
@@ -67,6 +68,8 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
         if out or cluster:
             raise
         click.echo(f"It does not fit on this machine: {error}")
+    if out and sized.folder.holder():
+        raise sized.folder.busy()
 
 
 @click.command(epilog=_PRESETS_HELP)

@@ -12,11 +12,14 @@ from .fields import within
 from .folder import StudyFolder
 from .load import StudySource, load_study
 from .progress import duration, size
+from .rehearsal import Workers, rehearse
 from .spec import Study
 from .stages import Cost, Stage
 from .training.workers import current_client, has_gpu_workers
 from .views import simulated
 from .workflow import stages_of
+
+_MANY_SKIES = 2 * 10**6
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Capacity:
     threads: int
     memory: float
     gpu: bool = False  # whether there are GPU workers besides
+    is_here: bool = False  # whether the workers run on this machine, and so with its libraries
+    is_cluster: bool = True
 
     @classmethod
-    def declared(cls, cluster: dict[str, Any]) -> "Capacity":
+    def declared(cls, cluster: dict[str, Any], *, is_here: bool = False) -> "Capacity":
         """From what a topodask cluster says of itself."""
-        return cls(cluster["workers"], cluster["threads"], cluster["memory"], cluster["gpu"])
+        return cls(cluster["workers"], cluster["threads"], cluster["memory"], cluster["gpu"], is_here)
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class Plan:
         )
 
     def require_fit(self) -> None:
-        """Refuse a study that needs more memory than a worker has, or more disk than is free."""
+        """Refuse a study that needs more memory than a worker has, or more disk than it may write."""
         for step in self.on_cpus:
             if step.cost.memory > self.capacity.memory:
                 raise InputError(
@@ -91,6 +96,8 @@ class Plan:
                     f" {size(self.capacity.memory)}; lower n, copies or lmax, or use larger workers"
                 )
         existing = next(path for path in [self.folder.path, *self.folder.path.parents] if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise InputError(f"cannot write the study's folder in {existing}; choose another folder")
         if self.disk > (free := shutil.disk_usage(existing).free):
             raise InputError(
                 f"the study needs about {size(self.disk)} of disk, and {existing} has {size(free)} free;"
@@ -101,19 +108,33 @@ class Plan:
 def plan_study(
     study: StudySource, out: str | os.PathLike[str] | None = None, *, capacity: Capacity | None = None
 ) -> Plan:
-    """Size a study. With `out`, check that it can resume there, and leave out what is finished.
+    """Size a study, and refuse what any of its stages would.
 
-    Nothing is written. `capacity` defaults to the open client's cluster, or to this machine.
+    With `out`, check that it can resume there, and leave out what is finished. Nothing is written there.
+    `capacity` defaults to the open client's cluster, or to this machine.
     """
     study = load_study(study)
     folder = StudyFolder(out or f"runs/{study.name}")
     if out is not None:
         require_compatible(study, folder)
-    steps = [
-        _step(stage, folder) if out else Step(stage, stage.cost(), False)
-        for stage in stages_of(study, folder)
-    ]
-    return Plan(study, folder, capacity or current_capacity(), steps)
+    steps = []
+    for stage in stages_of(study, folder):
+        with within(stage.name):
+            steps.append(_step(stage, folder) if out else Step(stage, stage.cost(), False))
+    plan = Plan(study, folder, capacity or current_capacity(), steps)
+    _rehearse(plan)
+    return plan
+
+
+def _rehearse(plan: Plan) -> None:
+    stages = [step.stage for step in plan.remaining]
+    try:
+        plan.require_fit()
+    except InputError:
+        # It cannot run here in any case, so the time and memory of listing very many skies are spared.
+        stages = [stage for stage in stages if stage.rows <= _MANY_SKIES]
+    workers = Workers(plan.capacity.is_cluster, plan.capacity.is_here and not plan.capacity.gpu)
+    rehearse(plan.study, plan.folder, [stage.key for stage in stages], workers)
 
 
 def _step(stage: Stage, folder: StudyFolder) -> Step:
@@ -142,13 +163,15 @@ def current_capacity() -> Capacity:
     from dask.system import CPU_COUNT
 
     if (client := current_client()) is None:
-        return Capacity(workers=1, threads=CPU_COUNT, memory=memory_limit())
-    if stated := client.get_metadata("topodask", None):
-        return Capacity.declared(stated)
+        return Capacity(workers=1, threads=CPU_COUNT, memory=memory_limit(), is_here=True, is_cluster=False)
     workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+    is_here = {worker["host"] for worker in workers} == {"127.0.0.1"}
+    if stated := client.get_metadata("topodask", None):
+        return Capacity.declared(stated, is_here=is_here)
     return Capacity(
         workers=max(1, len(workers)),
         threads=max((worker["nthreads"] for worker in workers), default=1),
         memory=max((worker["memory_limit"] or float("inf") for worker in workers), default=float("inf")),
         gpu=has_gpu_workers(),
+        is_here=is_here,
     )
