@@ -97,6 +97,7 @@ def test_noise_before_a_rotation_is_not_noise_after_it(toys, tmp_path):
 
 
 SELECTIONS = {
+    "observed": lambda s: td.observe(s, td.Instrument(noise_uk_arcmin=100), seed=1),
     "whole": lambda s: s,
     "copied": lambda s: s.copy(deep=True),
     "a slice": lambda s: s.isel(sample=slice(3, 30, 2)),

@@ -136,7 +136,10 @@ def observe(
     graph = schema.layered(name, tasks, alm)
     observed = da.Array(graph, name, alm.chunks, meta=alm._meta)
     provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
-    return skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(provenance=provenance)
+    result = skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(
+        provenance=provenance
+    )
+    return schema.vouched(result, schema.as_described(skies))
 
 
 def response_task(seen: Telescope, cosmology: Cosmology, fields: str) -> Task:

@@ -46,6 +46,7 @@ def bayes_bound(log_factor: Array, error: Array) -> Array:
 def calibrated(score: Array, cover: Array, own: Array, cls_bound: Array | float = 1.0) -> Variables:
     """Where the scores fall among those of simulated skies, (n, L), of E18 and of each size."""
     higher = len(cover) - np.searchsorted(np.sort(combined(cover)), combined(score))
+    simulated = {"cover_scores": (("cover_sky", "L"), cover), "manifold_scores": (("manifold_sky", "L"), own)}
     cover, own = np.sort(cover, axis=0), np.sort(own, axis=0)
     p_value = _p_value(higher, len(cover))
     p_manifold = _p_value(_below(own, score), len(own))
@@ -66,6 +67,7 @@ def calibrated(score: Array, cover: Array, own: Array, cls_bound: Array | float 
         "excluded": (_BY_SIZE, cls_upper <= EXCLUSION_LEVEL),
         "undecided": (_BY_SIZE, (cls_lower <= EXCLUSION_LEVEL) & (cls_upper > EXCLUSION_LEVEL)),
         "detection_rate": ("L", detection_rate),
+        **simulated,
     }
 
 

@@ -52,8 +52,8 @@ def test_a_loaded_model_is_the_saved_one(toy_skies, tmp_path, kind, classes):
 
 
 def test_a_newer_format_is_refused(saved):
-    rewrite(saved, "model.json", lambda text: json.dumps(json.loads(text) | {"format_version": 2}))
-    with pytest.raises(td.InputError, match=r"format 2.*upgrade topodask"):
+    rewrite(saved, "model.json", lambda text: json.dumps(json.loads(text) | {"format_version": 3}))
+    with pytest.raises(td.InputError, match=r"format 3.*upgrade topodask"):
         td.load_model(saved)
 
 

@@ -21,7 +21,8 @@ class Spool:
 
     def __init__(self, shape: tuple[int, ...], folder: str | None = None) -> None:
         self.shape, self.folder = shape, folder or tempfile.gettempdir()
-        self.power = np.zeros(shape)  # Σ |a|² over the skies
+        self.power = np.zeros(shape)  # Σ n |a|² over the skies n = 1, 2, …, which tells their order too
+        self._rows = 0
         self._row_bytes = 8 * int(np.prod(shape))
 
     def __enter__(self) -> Self:
@@ -39,7 +40,9 @@ class Spool:
             raise TopodaskError(
                 f"cannot keep the training skies in {self.folder}: {error.strerror}"
             ) from error
-        self.power += (alm.real**2 + alm.imag**2).sum(axis=0, dtype=np.float64)
+        numbers = self._rows + 1.0 + np.arange(len(alm))
+        self.power += np.einsum("n,n...->...", numbers, alm.real**2 + alm.imag**2)
+        self._rows += len(alm)
 
     def read(self, rows: NDArray[np.int64]) -> NDArray[np.complex64]:
         alm = np.empty((len(rows), *self.shape), np.complex64)

@@ -16,7 +16,7 @@ from ...errors import InputError, TopodaskError
 from ...files import atomic_path
 from ...learn.classifier import Arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _RECORD = "model.json"
 _LIBRARIES = ("topodask", "numpy", "scikit-learn")

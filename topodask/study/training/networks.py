@@ -22,6 +22,7 @@ from ...learn.networks.network import require_keras
 from ...learn.networks.plans import file_digests
 from ...learn.networks.spool import Spool
 from ...physics.cosmology import Cosmology
+from ...physics.spectra import measured_spectra
 from ...physics.transfer import transfer_functions
 from ...skies import schema
 from ...skies.keys import factorize
@@ -63,7 +64,10 @@ class _Training:
                 spool.append(block)
             folder = (self.folder or checkpoints_folder()) / self.name
             kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
-            return Fit(*fit(kind, self.design, spectra, spool, Parts(*self.parts), folder, self._after_epoch))
+            parts = Parts(*self.parts)
+            trained = fit(kind, self.design, spectra, spool, parts, folder, self._after_epoch)
+            measured = [measured_spectra(alm) for _, alm in spool.pieces(parts.scored, 1)]
+            return Fit(*trained, spectra=np.concatenate(measured))
 
     def _windows(self, alm: da.Array) -> Iterator[NDArray[Any]]:
         """Runs of whole blocks, each few enough to hold in memory."""
