@@ -60,7 +60,8 @@ def nested_aliases(form):
 BAD = {
     "line 2: 'a' is given twice": "a: 1\na: 2",
     "line 2: 'y' is given twice": "a: &a {x: 1}\nb: {<<: *a, y: 1, y: 2}",
-    "line 2": "a:\n\tb: 1",
+    "line 2 has a tab": "a:\n\tb: 1",
+    "line 1 has a tab or a no-break space": "a:\xa01\nb: 2",
     "save it as UTF-8": b"\xe9: 1",
     "line 2: YAML forbids the character U.0007": "a: 1\nb: \a",
     "line 2: '3,500' is read as two values": "a: 1\nb: {n: 3,500}",

@@ -50,7 +50,7 @@ def read_yaml(path: str | os.PathLike[str], *, names: Collection[str] = ()) -> A
         if isinstance(error, MaxDepthExceededError):
             raise InputError(f"{path}{line}: {_TOO_DEEP}") from None
         cause = error.problem if type(error) is MarkedYAMLError else f"not valid YAML: {error.problem}"
-        raise InputError(f"{path}{line}: {cause}") from None
+        raise InputError(f"{path}{line}: {cause}{_unseen_space(text)}") from None
     except ReaderError as error:
         number = text.count("\n", 0, error.position) + 1
         raise InputError(
@@ -58,6 +58,14 @@ def read_yaml(path: str | os.PathLike[str], *, names: Collection[str] = ()) -> A
         ) from None
     except (ValueError, LookupError, AssertionError) as error:  # as from `!!int x` or `%YAML 1.3`
         raise InputError(f"{path}: not valid YAML: {error}") from None
+
+
+def _unseen_space(text: str) -> str:
+    """The likely cause of an error that the eye cannot find, as the end of its message."""
+    if found := re.search(r"^ *\t|(^ *|:)\xa0", text, re.MULTILINE):
+        number = text.count("\n", 0, found.end()) + 1
+        return f"; line {number} has a tab or a no-break space where YAML needs a plain space"
+    return ""
 
 
 def _problem(node: Node, message: str) -> MarkedYAMLError:

@@ -113,6 +113,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
         ("1e-5 2e-9 1e-10\n1 2e-9 1e-10", "two columns.*line 1"),
         ("1e-5 2e-9\nk P\n1 2e-9", "line 2"),
         ("# k [h/Mpc]  P\n1e-5 2e-9\n1 2e-9", "multiply k by h"),
+        ("k P\nNA 2e-9\n1e-5 2e-9\n1 2e-9", "line 2 is 'NA 2e-9'"),
         ("k P\n", "two columns"),
     ],
 )

@@ -17,7 +17,8 @@ Table = tuple[tuple[float, ...], ...]
 """Rows of k in 1/Mpc and the dimensionless P(k)."""
 
 _TWO_COLUMNS = "primordial must be two columns of numbers, k and P(k)"
-_STARTS_WITH_A_NUMBER = re.compile(r"[-+−]?[.,]?\d")
+# A row starts with a number. If its k is damaged, it still ends in a power such as 2e-9.
+_ROW = re.compile(r"[-+−]?[.,]?\d|[^=]*\d[ed]-\d+$", re.IGNORECASE)
 _UNIT_WITH_H = re.compile(r"\bh[ /*]*Mpc", re.IGNORECASE)
 _PADDING = " \t,;"
 
@@ -54,7 +55,7 @@ def _read_rows(path: str | os.PathLike[str]) -> list[list[float]]:
     # Only comments and titles can hold a character that is not ASCII.
     for number, line in enumerate(read_text(path, errors="replace").splitlines(), 1):
         content = line.partition("#")[0].replace('"', "").strip()
-        if not rows and not _STARTS_WITH_A_NUMBER.match(content.lstrip(_PADDING)):
+        if not rows and not _ROW.match(content.strip(_PADDING)):
             header = line.strip() or header
         elif content := content.strip(_PADDING):
             try:
