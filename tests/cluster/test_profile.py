@@ -37,6 +37,11 @@ def test_gpu_and_driver_jobs_inherit_the_site(load):
     assert capacity(profile) == {"workers": 32, "threads": 4, "memory": 8 * 10**9, "gpu": True}
 
 
+def test_names_and_times_need_no_quotes(load):
+    jobqueue = load(JOB + "  walltime: 12:00:00\n  account: 0123\n  partition: no\n").cpu.jobqueue
+    assert jobqueue == {"walltime": "12:00:00", "account": "0123", "queue": "no"}
+
+
 def test_a_profile_as_people_save_it(load):
     clean = load(JOB + "  maximum_jobs: 100\n  job_script_prologue: [module load é]\n")
     typed = "\ufeffSLURM:\r\n  Cores: '8'\r\n  memory: 16 gb\r\n  maximum-jobs: 1e2\r\n"
@@ -47,8 +52,7 @@ def test_a_profile_as_people_save_it(load):
     ("text", "message"),
     [
         (JOB + "  partiton: a", "did you mean 'partition'"),
-        (JOB + "  walltime: 12:00:00", "slurm.walltime must be a SLURM time in quotes"),
-        (JOB + "  account: 0123", "slurm.account .* put it in quotes"),
+        (JOB + "  walltime: 12h", "slurm.walltime must be a SLURM time"),
         (JOB + "  partition: a b", "slurm.partition may hold only"),
         (JOB + "  partition: a\n  queue: b", "sets queue a second time"),
         (JOB + "  processes: 9", "slurm.processes must be a whole number from 1 to 8"),

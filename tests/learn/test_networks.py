@@ -92,7 +92,7 @@ def test_the_base_reads_and_reproduces_keras_own_resnet_50(new_network, tmp_path
     theirs = keras.applications.ResNet50(include_top=False, weights=None, input_shape=(33, 33, 3))
     theirs.save_weights(tmp_path / "base.weights.h5")
     model = new_network("resnet", lmax=7, weights=tmp_path / "base.weights.h5")
-    fit._load_base(model, str(tmp_path / "base.weights.h5"))
+    fit.load_base(model, str(tmp_path / "base.weights.h5"))
     images = np.random.default_rng(0).standard_normal((2, 33, 33, 3), np.float32)
     np.testing.assert_allclose(
         model.get_layer(architectures.BASE)(images), theirs(images), rtol=1e-4, atol=1e-5

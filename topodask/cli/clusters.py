@@ -74,11 +74,10 @@ def submit(
 ) -> None:
     """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number."""
     from ..cluster import submit as batch
-    from ..study.folder import StudyFolder
-    from ..study.load import load_study
-    from ..study.plan import require_compatible
+    from ..study.plan import Capacity, plan_study
 
-    require_compatible(load_study(study), StudyFolder(out))
+    # A refusal should come now, and not after the wait in the queue.
+    plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))
     script = batch.batch_script(study, out, cluster, begin=begin, after=after, priority=priority)
     if dry_run:
         click.echo(script, nl=False)

@@ -84,7 +84,7 @@ def profile_path(source: str | os.PathLike[str]) -> Path:
 def load_profile(source: str | os.PathLike[str]) -> Profile:
     """Read and check a profile. Relative paths in it start from its own folder."""
     path = profile_path(source)
-    content = read_yaml(path)
+    content = read_yaml(path, names=("account", "queue", "partition", "walltime", "job_mem"))
     try:
         return _profile(content, path.parent)
     except InputError as error:
@@ -169,7 +169,7 @@ def _job(name: str, given: dict[str, Any]) -> JobOptions:
 
 
 def _text(name: str, value: Any) -> str:
-    # YAML reads 0123 as 83 and `no` as false, so what is not text already may not be what was typed.
+    # YAML reads 0123 as 123 and `no` as false, so what is not text already may not be what was typed.
     if not isinstance(value, str) or not value.strip() or "\n" in value.strip():
         raise InputError(f"{name} must be one line of text, not {value!r}; put it in quotes")
     return value.strip()
@@ -203,14 +203,9 @@ def _lines(name: str, value: Any) -> list[str]:
 
 
 def _walltime(name: str, value: Any) -> str:
-    # YAML reads an unquoted 12:00:00 as 43200, which SLURM takes for minutes. Below 60 there is no doubt.
-    if (isinstance(value, str) or value in range(1, 60)) and re.fullmatch(
-        r"(\d+-)?\d+(:\d+){0,2}", text := str(value).strip()
-    ):
+    if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text := str(value).strip()):
         return text
-    raise InputError(
-        f'{name} must be a SLURM time in quotes, such as "04:00:00" or "2-00:00:00", not {value!r}'
-    )
+    raise InputError(f'{name} must be a SLURM time, such as "04:00:00" or "2-00:00:00", not {value!r}')
 
 
 def _bytes(name: str, value: Any) -> int:

@@ -48,12 +48,17 @@ def moments(alm: NDArray[Any], parents: NDArray[np.int64]) -> Moments:
     return Moments(np.stack([part.T @ part for part in parts]), np.bincount(folds, minlength=FOLDS))
 
 
+def require_enough_parents(counts: NDArray[np.int64]) -> None:
+    """Refuse a template whose folds hold only so many parents."""
+    if counts.min() < 2:
+        raise InputError(
+            f"a template needs about 30 parents of each manifold or more, not {counts.sum()}; raise n"
+        )
+
+
 def fit_template(found: Moments, lmax: int) -> Arrays:
     """One manifold's `spectra` (field, field, ℓ), and its whitened covariance as `labels` and `blocks`."""
-    if found.counts.min() < 2:
-        raise InputError(
-            f"a template needs about 30 parents of each manifold or more, not {found.counts.sum()}; raise n"
-        )
+    require_enough_parents(found.counts)
     size, (ell, m) = real_size(lmax), real_lm(lmax)
     fields = found.sums.shape[-1] // size
     products = np.einsum(

@@ -34,14 +34,12 @@ def real_covariance(
         f"the covariance of {manifold} at lmax={lmax}", covariance_bytes(manifold, cosmology, lmax, fields)
     )
     transfer, group = transfer_functions(cosmology, lmax, fields), manifold.group(cosmology)
-    symmetry = _coset_symmetry(group, 0)
 
     def within(horizon: float) -> BlockMatrix:
         if split is not None and group.rank >= 2:
             cheap = precise = split * cosmology.lss_diameter
         else:
-            sizes = PairFunctions(transfer, transfer.lmax, symmetry)
-            cheap, precise = ewald.choose_splits(group, sizes, symmetry.size, horizon)
+            cheap, precise = ewald_splits(group, transfer, horizon)
         matrix = _assemble(group, transfer, _ewald_terms(group, transfer, cheap, horizon))
         # The split's small errors would swamp the smallest eigenvalues. They vanish with its range.
         if precise < cheap and _is_ill_conditioned(whiten(matrix, transfer)):
@@ -60,6 +58,14 @@ def real_covariance(
             return matrix
     raise InputError(
         "primordial: the table's features are too sharp for the covariance to converge; smooth them"
+    )
+
+
+def ewald_splits(group: Group, transfer: Transfer, horizon: float) -> tuple[float, float]:
+    """The cheapest range and the most precise, from sizes alone. A covariance out of reach is refused."""
+    symmetry = _coset_symmetry(group, 0)
+    return ewald.choose_splits(
+        group, PairFunctions(transfer, transfer.lmax, symmetry), symmetry.size, horizon
     )
 
 

@@ -11,13 +11,10 @@ import xarray as xr
 
 from ..learn.networks.network import require_keras
 from ..learn.networks.weights import require_weights
-from ..physics import ewald
 from ..physics.cosmology import Cosmology
-from ..physics.covariance import _coset_symmetry
+from ..physics.covariance import ewald_splits
 from ..physics.manifolds import Manifold
-from ..physics.pairs import PairFunctions
 from ..physics.transfer import transfer_functions
-from ..skies import schema
 from ..skies.evidence import evidence
 from ..skies.recipes import choose_method
 from . import views, workflow
@@ -55,7 +52,7 @@ def rehearse(study: Study, folder: StudyFolder, keys: Collection[str], workers: 
         if is_due(workflow.dataset_stage(study, folder, name).key):
             with within(f"datasets.{name}"):
                 _rehearse_dataset(study, name)
-    rotations = {stage.output: stage.key for stage in workflow._rotation_stages(study, folder)}
+    rotations = {stage.output: stage.key for stage in workflow.rotation_stages(study, folder)}
     for name, experiment in study.experiments.items():
         models = [m for m in experiment.models if is_due(workflow.model_stage(study, folder, name, m).key)]
         rotates = experiment.rotation != "none" and is_due(
@@ -86,22 +83,14 @@ def _rehearse_dataset(study: Study, name: str) -> None:
 def _require_exact_covariance(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str) -> None:
     group = manifold.group(cosmology)
     if group.nearest_clone() < _NARROW * cosmology.lss_diameter:
-        symmetry = _coset_symmetry(group, 0)
-        sizes = PairFunctions(transfer_functions(cosmology, lmax, fields), lmax, symmetry)
-        ewald.choose_splits(group, sizes, symmetry.size, cosmology.horizon_diameter)
+        ewald_splits(group, transfer_functions(cosmology, lmax, fields), cosmology.horizon_diameter)
 
 
 def _seen(study: Study, experiment: Experiment) -> xr.Dataset:
     """`views.seen`, from the generators in place of the folder."""
     dataset = study.datasets[experiment.dataset]
     skies = views.simulated(study, experiment.dataset, experiment.counts(dataset))
-    skies = schema.truncate(skies, experiment.lmax)
-    skies = views.turned(skies, experiment, dataset.seed)
-    if experiment.telescope is None:
-        return skies
-    from ..skies.instrument import observe
-
-    return observe(skies, experiment.telescope, seed=dataset.seed)
+    return views.viewed(skies, experiment, dataset.seed)
 
 
 def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, workers: Workers) -> None:

@@ -60,13 +60,17 @@ def seen(
     study: Study, folder: StudyFolder, experiment: Experiment, name: str, counts: dict[str, int]
 ) -> xr.Dataset:
     """Skies of the dataset `name` as the experiment's models see them."""
-    skies = schema.truncate(stored(study, folder, name, counts), experiment.lmax)
-    skies = turned(skies, experiment, study.datasets[name].seed)
+    return viewed(stored(study, folder, name, counts), experiment, study.datasets[name].seed)
+
+
+def viewed(skies: xr.Dataset, experiment: Experiment, seed: int) -> xr.Dataset:
+    """Skies cut to an experiment's ℓmax, rotated, and passed through its instrument."""
+    skies = turned(schema.truncate(skies, experiment.lmax), experiment, seed)
     if experiment.telescope is None:
         return skies
     from ..skies.instrument import observe
 
-    return observe(skies, experiment.telescope, seed=study.datasets[name].seed)
+    return observe(skies, experiment.telescope, seed=seed)
 
 
 def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:

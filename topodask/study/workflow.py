@@ -39,7 +39,7 @@ def stages_of(study: Study, folder: StudyFolder) -> list[Stage]:
             scoring_stage(study, folder, name, model) for model in experiment.models if experiment.test
         ]
         stages += [limit_stage(study, folder, name)] if experiment.bayes_limit else []
-    stages += _rotation_stages(study, folder)
+    stages += rotation_stages(study, folder)
     for name, dataset in study.datasets.items():
         stages += [summary_stage(study, folder, name, label) for label in dataset.classes]
     distinct: dict[str, Stage] = {}
@@ -91,7 +91,7 @@ def dataset_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
     return Stage(f"simulate {name}", _dataset_key(study, name), work, cost, rows, output=path, is_store=True)
 
 
-def _rotation_stages(study: Study, folder: StudyFolder) -> Iterator[Stage]:
+def rotation_stages(study: Study, folder: StudyFolder) -> Iterator[Stage]:
     """One store for each way in which a dataset is rotated, with all the skies that its experiments use."""
     uses: dict[str, tuple[Experiment, dict[str, int]]] = {}
     for experiment in study.experiments.values():

@@ -78,7 +78,7 @@ def compile_logits(model: keras.Model, design: Design, steps: int) -> keras.Mode
     return logits
 
 
-def _load_base(model: keras.Model, path: str) -> None:
+def load_base(model: keras.Model, path: str) -> None:
     try:
         with warnings.catch_warnings():
             # Keras warns of its own lists of layers. A layer whose weights are missing is an error.
@@ -125,7 +125,7 @@ def fit(
     """Train, going on from the checkpoint in `folder` if there is one, and keep the best epoch."""
     model = kind.untrained(design, spectra)
     if path := design.settings.get("weights"):
-        _load_base(model, path)
+        load_base(model, path)
     trainer = compile_logits(model, design, steps_an_epoch(design, len(parts.training)))
     # On JAX, a model compiled for several steps an execution cannot predict on one batch.
     logits = architectures.without_softmax(model)

@@ -29,6 +29,6 @@ def load_weights(values: dict[str, Any]) -> None:
     """Build the network of this design and load its base, as a training does."""
     design = Design(**values)
     model = ResNet.untrained(design, np.ones((len(design.fields), design.lmax + 1)))
-    from .fit import _load_base
+    from .fit import load_base
 
-    _load_base(model, design.settings["weights"])
+    load_base(model, design.settings["weights"])

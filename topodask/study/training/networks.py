@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cache import checkpoints_folder
-from ...errors import InputError, TopodaskError
+from ...errors import TopodaskError
 from ...learn.classifier import Design
 from ...learn.networks.checkpoint import Progress
 from ...learn.networks.network import require_keras
@@ -118,15 +118,8 @@ def _checkpoint_name(job: Job) -> Path:
 
 def network(job: Job) -> Fit:
     notes, client, on_gpu = [], current_client(), has_gpu_workers()
-    if job.design.settings["fresh_rotations"]:
-        if not schema.is_ideal(job.skies):
-            raise InputError(
-                "fresh_rotations would turn the mask with the sky; rotate the skies before observing"
-            )
-        if not schema.is_rotated(job.skies):
-            notes.append(
-                "the training skies were rotated afresh, but the scores are those of unrotated skies"
-            )
+    if job.design.settings["fresh_rotations"] and not schema.is_rotated(job.skies):
+        notes.append("the training skies were rotated afresh, but the scores are those of unrotated skies")
     if not on_gpu:
         memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
         require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...learn.splits import shuffled_ranks
-from ...learn.templates import FOLDS
+from ...learn.templates import FOLDS, require_enough_parents
 from ...skies.keys import factorize
 from ...skies.origins import origins_of
 from .job import Job
@@ -21,7 +21,6 @@ _MOST_TEMPLATES = 16  # a class
 # The share of each class's parents that is scanned, and the most: to calibrate, and to train trees.
 _SCANNED_TO_CALIBRATE = 0.2, 500
 _SCANNED_FOR_TREES = 0.5, 2000
-_FEWEST_A_FOLD = 2
 
 
 class TemplateRows(NamedTuple):
@@ -57,10 +56,7 @@ def template_rows(job: Job) -> TemplateRows:
             templates.append(own[manifolds[own] == number])
             template_class.append(index)
     for template in templates:
-        if np.bincount(parents[template] % FOLDS, minlength=FOLDS).min() < _FEWEST_A_FOLD:
-            raise InputError(
-                f"a template needs about 30 parents of each manifold or more, not {len(template)}; raise n"
-            )
+        require_enough_parents(np.bincount(parents[template] % FOLDS, minlength=FOLDS))
     return TemplateRows(templates, np.array(template_class), scanned, notes)
 
 

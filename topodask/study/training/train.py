@@ -14,11 +14,12 @@ from ...learn.splits import shuffled_ranks, split_rows
 from ...physics.spectra import measured_spectra
 from ...skies import schema
 from ...skies.origins import shape_keys
+from .checks import require_trainable
 from .domain import Domain
 from .job import Job
 from .kinds import KINDS, Options, check_options, load
 from .model import Model, probabilities
-from .workers import reporting_lost_workers, task
+from .workers import current_client, reporting_lost_workers, task
 
 # The accuracy on the training skies is measured on about this many of them.
 _TRAINING_ROWS_SCORED = 2000
@@ -90,6 +91,7 @@ def train(
     skies = schema.validate(skies)
     instrument = schema.instrument_of(skies)
     job = prepare(skies, options)
+    require_trainable(job, options.backend, has_cluster=current_client() is not None)
     classes, truth, tested, scored = job.classes, job.truth, job.tested, job.scored
     entry, parents, leaky = KINDS[options.kind], skies["parent"].values, options.split == "row"
     with reporting_lost_workers(f"training {options.kind}"):

@@ -13,16 +13,17 @@ import distributed
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import InputError, TopodaskError
+from ...errors import TopodaskError
 from ...learn import costs, trees
 from ...learn.classifier import SCANS_A_TASK, Arrays, Design
 from ...learn.features import feature_map
 from ...learn.splits import shuffled_ranks
 from ...skies import schema
+from .checks import count_blocks
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
 from .rows import Rows
-from .workers import current_client, require_worker_memory, task, threads_a_task
+from .workers import require_worker_memory, task, threads_a_task
 
 # A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
 _SECONDS_A_TASK = 0.25
@@ -45,7 +46,7 @@ def training_features(job: Job) -> Features:
     if job.design.scans and schema.is_ideal(job.skies):
         from .invariant import learn_templates
 
-        fitted, _, rows, notes = learn_templates(job, share=0.5, most=2000)
+        fitted, _, rows, notes = learn_templates(job)
     elif job.design.scans:
         notes = ["no templates were learned: a masked sky cannot be turned back to its aligned frame"]
     make = feature_map(job.design, fitted)
@@ -105,15 +106,7 @@ def blockwise_forest(job: Job) -> Fit:
 
     features = training_features(job)
     design, truth = job.design, features.rows.truth
-    total, smallest = design.settings["n_estimators"], np.bincount(truth).min()
-    blocks = design.settings["blocks"] or math.ceil(
-        costs.matrix_bytes(design, len(truth)) / costs.BLOCK_BYTES
-    )
-    if blocks > min(total, smallest):
-        raise InputError(
-            f"blocks must be at most {min(total, smallest)}, not {blocks}:"
-            " each needs a tree and a sky of every class"
-        )
+    total, blocks = design.settings["n_estimators"], count_blocks(design, truth)
     # A dataset is sorted by class, and a block that lacks one would vote against it. So rows are dealt out.
     block_of_row = shuffled_ranks(truth, np.arange(len(truth)), design.seed)[0] % blocks
     order, sizes = np.argsort(block_of_row, kind="stable"), tuple(np.bincount(block_of_row).tolist())
@@ -150,8 +143,7 @@ def shared_booster(job: Job) -> Fit:
     import xgboost.dask
     from xgboost.collective import Config
 
-    if (client := current_client()) is None:
-        raise InputError("backend 'xgboost.dask' needs a cluster: train inside `with td.connect():`")
+    client = distributed.get_client()
     features = training_features(job)
     values = job.hold(features.values)
     distributed.wait(values)
