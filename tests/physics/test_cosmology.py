@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import camb
 import numpy as np
@@ -146,3 +148,16 @@ def test_details_are_stored_and_key_the_transfer_functions():
     }
     with pytest.raises(td.InputError, match="give one or the other"):
         td.Cosmology(neutrino_hierarchy="normal", num_massive_neutrinos=3)
+
+
+def test_distances_do_not_depend_on_what_camb_ran_before(tmp_path, monkeypatch):
+    program = (
+        "import camb, topodask as td\n"
+        "if {}: camb.get_transfer_functions(camb.set_params(H0=67.32117, ombh2=0.0223828, omch2=0.1201075))\n"
+        "print(td.Cosmology().lss_diameter)"
+    )
+    found = set()
+    for ran_before in (False, True):
+        monkeypatch.setenv("TOPODASK_CACHE", str(tmp_path / str(ran_before)))
+        found.add(subprocess.check_output([sys.executable, "-c", program.format(ran_before)]))
+    assert len(found) == 1

@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -98,3 +99,14 @@ def test_lattice_points_against_a_box_search(rank):
     basis = (np.eye(3) + 0.3 * np.random.default_rng(rank).standard_normal((3, 3)))[:rank]
     box = np.array(list(itertools.product(range(-12, 13), repeat=rank)))
     np.testing.assert_array_equal(lattice_points(basis, 2.5), box[np.linalg.norm(box @ basis, axis=1) <= 2.5])
+
+
+@pytest.mark.parametrize("name", ["E2", "E5", "E6"])
+def test_a_long_thin_cell_takes_little_memory(name):
+    tracemalloc.start()
+    space = td.manifold(name, L=0.15, Lz=1000)
+    space.group(td.Cosmology()).shape()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert space.nearest_clone <= 0.15 * np.sqrt(2) + 1e-9
+    assert peak < 1e8

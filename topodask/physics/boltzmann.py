@@ -68,11 +68,11 @@ def parameters_of(expansion: dict[str, Any]) -> Any:
     return parameters
 
 
-def distances(expansion: dict[str, Any]) -> dict[str, NDArray[Any]]:
+def distances(expansion: dict[str, Any]) -> dict[str, float]:
     """The conformal time today and at peak visibility, in Mpc."""
     with _running():
         background = camb.get_background(parameters_of(expansion))
-    return {"today": np.array(background.tau0), "last_scattering": np.array(background.tau_maxvis)}
+    return {"today": background.tau0, "last_scattering": background.tau_maxvis}
 
 
 def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..cache import cached_arrays
 from ..errors import InputError, one_of, real_number, true_or_false, whole_number
+from ..isolation import call_isolated
 from .primordial import interpolate, spectrum_table
 
 PIVOT = 0.05
@@ -161,9 +162,9 @@ class Cosmology:
 @functools.cache
 def _conformal_times(cosmology: Cosmology) -> tuple[float, float]:
     def compute() -> dict[str, NDArray[Any]]:
-        from . import boltzmann
-
-        return boltzmann.distances(cosmology.expansion)
+        # CAMB's time of peak visibility moves by 0.1 Mpc with what it has run before in the same process.
+        times = call_isolated("topodask.physics.boltzmann:distances", cosmology.expansion, library="CAMB")
+        return {name: np.array(time) for name, time in times.items()}
 
     times = cached_arrays("distances", [version("camb"), cosmology.expansion], compute)
     return float(times["today"]), float(times["last_scattering"])

@@ -28,14 +28,15 @@ def turn_about_z(degrees: float) -> Array:
     return np.array([[cosdg(degrees), -sindg(degrees), 0], [sindg(degrees), cosdg(degrees), 0], [0, 0, 1]])
 
 
-def lattice_points(basis: Array, radius: float) -> NDArray[np.int64]:
-    """All integer n, as (count, rank), with |n · basis| ≤ radius, in lexicographic order."""
+def lattice_points(basis: Array, radius: float, centre: Array | float = 0.0) -> NDArray[np.int64]:
+    """All integer n, as (count, rank), with |(n − centre) · basis| ≤ radius, in lexicographic order."""
     rank = len(basis)
     # With this triangular form of the metric, each coordinate's range follows from the earlier ones.
     factor = np.linalg.cholesky((basis @ basis.T)[::-1, ::-1]).T[::-1, ::-1]
+    shifts = factor @ np.broadcast_to(centre, rank)
     points, room = np.zeros((1, 0), np.int64), np.array([radius**2 * (1 + 1e-12)])
     for axis in range(rank):
-        step, offset = factor[axis, axis], points @ factor[axis, :axis]
+        step, offset = factor[axis, axis], points @ factor[axis, :axis] - shifts[axis]
         reach = np.sqrt(np.maximum(room, 0))
         first = np.ceil((-reach - offset) / step).astype(np.int64)
         counts = np.floor((reach - offset) / step).astype(np.int64) - first + 1
@@ -126,8 +127,11 @@ class Group:
     def clones(self, coset: int, radius: float) -> Array:
         """The origin's images under one coset, within `radius` of it, as (count, 3)."""
         shift = self.translations[coset]
-        in_span = shift @ self._dual @ self.lattice
-        points = lattice_points(self.lattice, radius + np.linalg.norm(in_span).item()) @ self.lattice + shift
+        # With the longest vector first, a long thin cell has few layers to search.
+        basis = self.lattice[np.argsort(-np.linalg.norm(self.lattice, axis=1).round(6), kind="stable")]
+        centre = -shift @ np.linalg.pinv(basis)
+        slack = 1 + TOLERANCE  # a clone on the sphere itself is left to the exact test
+        points = lattice_points(basis, slack * radius, centre) @ basis + shift
         return points[np.linalg.norm(points, axis=1) <= radius]
 
     def nearest_clone(self) -> float:
@@ -135,7 +139,7 @@ class Group:
         lengths = np.linalg.norm(np.vstack([self.lattice, self.translations[1:]]), axis=1)
         if self.rank == 0:
             return float(lengths.min(initial=math.inf))
-        clones = [self.clones(coset, lengths.min() * 1.001) for coset in range(len(self.rotations))]
+        clones = [self.clones(coset, lengths.min() * (1 + TOLERANCE)) for coset in range(len(self.rotations))]
         distances = np.linalg.norm(np.vstack(clones), axis=1)
         return float(distances[distances > 0].min())
 
@@ -147,7 +151,7 @@ class Group:
         """
         cosets = []
         for coset in range(1, min(len(self.rotations), _MAX_COSETS + 1)):
-            clones = self.clones(coset, 1.001 * np.linalg.norm(self.translations[coset]).item())
+            clones = self.clones(coset, (1 + TOLERANCE) * np.linalg.norm(self.translations[coset]).item())
             cosets.append([np.trace(self.rotations[coset]), np.linalg.norm(clones, axis=1).min()])
         minima = np.sort(np.linalg.norm(self.lattice, axis=1))
         cell = self.cell_volume ** (1 / max(self.rank, 1))

@@ -58,6 +58,8 @@ class InstrumentSection(Section):
     """The arguments of `Instrument`."""
 
     mask: StudyPath | None = None
+    mask_column: str | int | None = None
+    mask_nested: bool | None = None
     fwhm_arcmin: Size = 0.0
     noise_uk_arcmin: Size = 0.0
     nside: Count | None = None
