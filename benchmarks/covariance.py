@@ -18,8 +18,8 @@ from pathlib import Path
 from timing import cpu_seconds, show
 
 import topodask as td
-from topodask.physics.covariance import real_covariance
-from topodask.physics.priors import draw_manifolds
+from topodask.geometry.priors import draw_manifolds
+from topodask.theory.covariance import real_covariance
 
 COSMOLOGY = td.Cosmology()
 # Values that leave no symmetry, for whichever of these parameters a manifold has.

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import gammaln
 
 import topodask as td
-from topodask.physics.bessel import spherical_bessel
-from topodask.physics.convergence import cutoff_divergence
-from topodask.physics.transfer import quadrature, transfer_functions
+from topodask.cosmology.transfer import quadrature, transfer_functions
 from topodask.skies.recipes import make_recipe
+from topodask.sphere.bessel import spherical_bessel
+from topodask.theory.convergence import cutoff_divergence
 
 CUBES = [td.manifold("E1", L=size) for size in (0.02, 0.05, 0.1, 0.2, 1 / 3, 0.5, 0.707, 1, 1.05, 1.2, 3)]
 OTHERS = [

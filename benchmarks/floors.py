@@ -14,8 +14,8 @@ from timing import cpu_seconds
 import topodask as td
 from topodask.learn.classifier import Design
 from topodask.learn.features import CoefficientFeatures
-from topodask.physics.covariance import block_indices
-from topodask.physics.normals import normals
+from topodask.theory.covariance import block_indices
+from topodask.theory.normals import normals
 
 COVER = td.manifold("E18")
 TILTED = td.manifold("E1", Lx=0.63, Ly=0.81, Lz=0.97, alpha=77, beta=68, gamma=13)

@@ -8,7 +8,7 @@ import dask
 from timing import cpu_seconds, show
 
 import topodask as td
-from topodask.physics.transfer import transfer_functions
+from topodask.cosmology.transfer import transfer_functions
 from topodask.skies.simulate import estimate_cost
 
 # The inner loop of the authors' 2023 generator, a sky at lmax=100, on a core that runs sgemm at 95 GFLOP/s.

@@ -10,9 +10,9 @@ import healpy as hp
 import numpy as np
 
 import topodask as td
-from topodask.physics.goodness import refusal_limit
-from topodask.physics.spectra import measured_spectra
+from topodask.inference.goodness import refusal_limit
 from topodask.skies.origins import hypothesis_for
+from topodask.sphere.spectra import measured_spectra
 
 MANIFOLDS = [
     td.manifold("E18"),

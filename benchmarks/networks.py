@@ -16,9 +16,9 @@ from timing import cpu_seconds, show
 import topodask as td
 from topodask.learn.networks.network import CVNN, as_pairs, require_keras
 from topodask.learn.networks.spool import Spool
-from topodask.physics.harmonics import from_real, real_size
-from topodask.study.training.kinds import KINDS, check_options, load
-from topodask.study.training.rows import coefficients
+from topodask.learn.training.kinds import KINDS, check_options, load
+from topodask.learn.training.rows import coefficients
+from topodask.sphere.harmonics import from_real, real_size
 
 require_keras()  # the peers get the same settings of TensorFlow
 

@@ -19,7 +19,7 @@ from scipy import stats
 from timing import show
 
 import topodask as td
-from topodask.physics import harmonics, pixels
+from topodask.sphere import harmonics, pixels
 
 
 def cold(name, folder, *command):

@@ -6,8 +6,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from timing import cpu_seconds, show
 
-from topodask.physics import harmonics, rotation
 from topodask.skies.schema import block_size
+from topodask.sphere import harmonics, rotation
 
 
 def compare(lmax):

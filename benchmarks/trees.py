@@ -16,9 +16,9 @@ from timing import cpu_seconds, show
 import topodask as td
 from topodask.learn import trees
 from topodask.learn.features import feature_map
-from topodask.physics.harmonics import from_real, real_size
+from topodask.learn.training.kinds import estimate_cost
 from topodask.skies import schema
-from topodask.study.training.kinds import estimate_cost
+from topodask.sphere.harmonics import from_real, real_size
 
 
 def noise(n, lmax):

@@ -20,7 +20,7 @@ KEPT_SECONDS = 86400
 def kept_folder():
     """Where runs keep CAMB's output. Its name changes with the source and the libraries that make that."""
     package = ROOT / "topodask"
-    sources = sorted([*package.glob("physics/**/*.py"), *package.glob("*.py")])
+    sources = sorted([*package.glob("cosmology/*.py"), *package.glob("*.py")])
     key = [path.read_bytes() for path in sources] + [version(name) for name in ("camb", "numpy", "scipy")]
     return ROOT / ".test_cache" / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 

@@ -16,14 +16,14 @@ def test_through_the_cache():
     if not entry.exists():
         print("computed")
         entry.parent.mkdir(parents=True)
-        entry.write_text(pathlib.Path("topodask/physics/delta.py").read_text())
+        entry.write_text(pathlib.Path("topodask/cosmology/delta.py").read_text())
     assert entry.read_text() == "right"
 """
 
 
 @pytest.fixture
 def project(tmp_path):
-    for folder in ("tests", "topodask/physics"):
+    for folder in ("tests", "topodask/cosmology"):
         (tmp_path / folder).mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path / "tests")
     return tmp_path
@@ -42,7 +42,7 @@ def run_tests(project, **variables):
 
 def test_no_warm_cache_hides_a_change_in_the_physics(project):
     (project / "tests/test_it.py").write_text(REMEMBERS)
-    (physics := project / "topodask/physics/delta.py").write_text("right")
+    (physics := project / "topodask/cosmology/delta.py").write_text("right")
     (users := project / "users-cache/transfer").mkdir(parents=True)
     (users / "entry").write_text("right")
 

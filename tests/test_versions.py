@@ -9,8 +9,8 @@ import pytest
 import topodask as td
 from topodask import versions
 from topodask.cache import cached_arrays
-from topodask.physics import telescope
 from topodask.skies import schema
+from topodask.skies.instrument import response as telescope
 from topodask.study import workflow
 from topodask.study.folder import StudyFolder
 from topodask.study.load import load_study
@@ -99,7 +99,7 @@ def test_a_checkpoint_is_not_resumed(change_physics):
     from types import SimpleNamespace
 
     from topodask.learn.classifier import Design
-    from topodask.study.training.networks import _checkpoint_name
+    from topodask.learn.training.networks import _checkpoint_name
 
     rows = np.zeros(4, int)
     design = Design(2, 3, "T", 0, {})

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 import topodask as td
 from topodask.cli import main
-from topodask.physics import pixels
 from topodask.skies import schema
+from topodask.sphere import pixels
 
 LMAX, NSIDE = 10, 64
 KEPT = np.abs(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))[2]) > 0.15

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import topodask as td
 from topodask.cli import main
-from topodask.physics.rotation import euler_to_matrix
+from topodask.sphere.rotation import euler_to_matrix
 
 LMAX, NSIDE, ANGLES = 10, 32, (0.4, 1.1, 2.0)
 

@@ -26,7 +26,7 @@ def stop_at(**what):
 
 
 def stop_in_every_write(worker):
-    from topodask.skies import shards
+    from topodask.skies.store import shards
 
     write, atomic_path = shards.write, shards.atomic_path
     current = {}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from topodask.physics.harmonics import from_real, real_size
-from topodask.study.training.kinds import KINDS, check_options, load
+from topodask.learn.training.kinds import KINDS, check_options, load
+from topodask.sphere.harmonics import from_real, real_size
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 
 from topodask.learn.classifier import Design
 from topodask.learn.features import CoefficientFeatures, squared_norm
-from topodask.physics.harmonics import from_real, real_size
+from topodask.sphere.harmonics import from_real, real_size
 
 LMAX = 7
 SKY = from_real(np.random.default_rng(0).standard_normal((2, real_size(LMAX))))

@@ -9,7 +9,7 @@ from scipy.signal import correlate
 from topodask.learn.features import squared_norm
 from topodask.learn.networks.network import as_pairs
 from topodask.learn.networks.spool import Spool
-from topodask.study.training.kinds import check_options
+from topodask.learn.training.kinds import check_options
 
 keras = pytest.importorskip("keras")
 

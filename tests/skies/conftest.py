@@ -2,8 +2,8 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from topodask.physics import harmonics
 from topodask.skies import schema
+from topodask.sphere import harmonics
 
 TOY_BLOCK = 8
 

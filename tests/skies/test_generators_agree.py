@@ -8,10 +8,10 @@ from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
 
 import topodask as td
-from topodask.physics.covariance import lattice_sum, real_covariance
-from topodask.physics.harmonics import real_lm, to_real
-from topodask.physics.transfer import transfer_functions
+from topodask.cosmology.transfer import transfer_functions
 from topodask.skies.recipes import make_recipe
+from topodask.sphere.harmonics import real_lm, to_real
+from topodask.theory.covariance import lattice_sum, real_covariance
 
 COSMOLOGY, LMAX, COUNT = td.Cosmology(), 6, 4000
 TORI = [td.manifold("E1", L=size) for size in (0.05, 0.1, 0.5)]

@@ -9,8 +9,8 @@ import xarray as xr
 from scipy import stats
 
 import topodask as td
-from topodask.physics.rotation import euler_to_matrix
 from topodask.skies import schema
+from topodask.sphere.rotation import euler_to_matrix
 
 
 def assert_turned_by_their_angles(rotated, parents):

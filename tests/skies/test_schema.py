@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import topodask as td
-from topodask.physics import harmonics
 from topodask.skies import keys, schema
+from topodask.sphere import harmonics
 
 
 @given(st.lists(st.integers(0, 2**64 - 1), min_size=1))

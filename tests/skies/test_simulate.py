@@ -6,9 +6,9 @@ from distributed import Client
 from distributed.protocol import pickle
 
 import topodask as td
-from topodask.physics.harmonics import to_real
 from topodask.skies import recipes, schema
 from topodask.skies.simulate import choose_method, estimate_cost
+from topodask.sphere.harmonics import to_real
 
 TORUS, SMALL, COVER = td.manifold("E1", L=0.9), td.manifold("E1", L=0.1), td.manifold("E18")
 SLAB = td.manifold("E16", L=1)

@@ -1,9 +1,9 @@
 import pytest
 
 import topodask as td
+from topodask.learn.training.kinds import KINDS
 from topodask.study.load import load_study
 from topodask.study.presets import PRESETS
-from topodask.study.training.kinds import KINDS
 
 NETWORKS = {name for name, kind in KINDS.items() if kind.validates}
 

@@ -77,7 +77,7 @@ def test_the_fewest_skies_that_plan_takes_are_the_fewest_that_train():
 
 
 def test_a_covariance_out_of_reach_is_refused(monkeypatch):
-    monkeypatch.setattr("topodask.physics.ewald._MAX_FLOPS", 1e9)
+    monkeypatch.setattr("topodask.theory.ewald._MAX_FLOPS", 1e9)
     with pytest.raises(td.InputError, match=r"classes\.torus: this manifold is too narrow"):
         plan_study(study({"manifold": "E1", "L": 0.01, "Lz": 5}, lmax=60))
 
@@ -92,7 +92,7 @@ def test_networks_need_keras_where_they_train(monkeypatch):
 @pytest.mark.slow
 def test_weights_are_tried_on_the_network(tmp_path):
     from topodask.learn.networks.network import ResNet
-    from topodask.study.training.kinds import check_options
+    from topodask.learn.training.kinds import check_options
 
     design = check_options("resnet", width=0.03).design(2, 6, "T")
     path = str(tmp_path / "base.weights.h5")

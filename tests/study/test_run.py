@@ -34,7 +34,7 @@ STUDY = {
 def without_figures():
     """Drawing takes longer than all the rest, and has its own tests."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("topodask.study.report.page.write_report", lambda results, folder: None)
+        patch.setattr("topodask.report.page.write_report", lambda results, folder: None)
         yield
 
 
@@ -249,8 +249,8 @@ def test_leaks_are_marked_and_measured_against_their_baseline(out, study, capsys
 def test_the_bayes_limit_is_the_accuracy_of_the_exact_likelihood(out, study):
     from scipy.stats import multivariate_normal
 
-    from topodask.physics.covariance import real_covariance
-    from topodask.physics.harmonics import to_real
+    from topodask.sphere.harmonics import to_real
+    from topodask.theory.covariance import real_covariance
 
     for experiment in study["experiments"].values():
         experiment["bayes_limit"] = {"lmax": 3}

@@ -8,7 +8,7 @@ import click
 from ..errors import InputError
 
 if TYPE_CHECKING:
-    from ..physics.cosmology import Cosmology
+    from ..cosmology.parameters import Cosmology
 
 _FILE = click.Path(path_type=Path)
 
@@ -47,9 +47,9 @@ def covariance(
       topodask covariance E1 --L 1.01
       topodask covariance E3 --Lx 1.4 --Lz 0.8 --observer 0.3 0 0 --out e3.nc
     """
-    from ..physics.manifolds import Manifold
-    from ..skies.theory import kl_divergence
-    from ..study.covariance_files import write_covariance
+    from ..geometry.manifolds import Manifold
+    from ..report.covariance_files import write_covariance
+    from ..theory.interface import kl_divergence
 
     described = _from_yaml(manifold, "{name: E1, L: 1}") or {"name": manifold}
     options = {"observer": observer, "unit": unit, "mirrored": mirrored}
@@ -72,7 +72,7 @@ def covariance(
 
 def read_cosmology(path: Path | None) -> "Cosmology":
     """The cosmology of `--cosmology`."""
-    from ..physics.cosmology import Cosmology
+    from ..cosmology.parameters import Cosmology
 
     if path is None:
         return Cosmology()

@@ -57,10 +57,10 @@ def search(
     from distributed import progress
 
     from ..cluster.connect import connect
-    from ..physics.manifolds import Manifold
-    from ..skies.read import read_sky
-    from ..study.search import plan_search
-    from ..study.search_report import claimed, require_room, write_search
+    from ..geometry.manifolds import Manifold
+    from ..inference.search import plan_search
+    from ..report.search_files import claimed, require_room, write_search
+    from ..skies.io.read import read_sky
 
     if wrong := [
         entry for entry in shape if "=" not in entry or entry.split("=")[0] in ("L", "name", "unit")
@@ -94,7 +94,7 @@ def search(
 
 
 def _sizes(text: str) -> list[float]:
-    from ..study.search import MAX_SIZES
+    from ..inference.search import MAX_SIZES
 
     if ":" not in text:
         return sorted({real_number("--sizes", word, positive=True) for word in text.split(",")})
@@ -128,10 +128,10 @@ def predict(
     import pandas as pd
 
     from ..files import csv_text
+    from ..learn.training.model import load_model
     from ..skies import schema
-    from ..skies.read import read_sky
-    from ..skies.store import open_dataset
-    from ..study.training.model import load_model
+    from ..skies.io.read import read_sky
+    from ..skies.store.store import open_dataset
 
     loaded, options = load_model(model), given(reading)
     if not sky.is_dir():
@@ -182,8 +182,8 @@ def export(
     """Write the skies of a saved DATASET as HEALPix maps, a_lm FITS or a NumPy array, in µK."""
     from ..errors import one_of
     from ..skies import schema
-    from ..skies.export import export as write
-    from ..skies.store import open_dataset
+    from ..skies.io.export import export as write
+    from ..skies.store.store import open_dataset
 
     skies = open_dataset(dataset)
     if label is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..physics.harmonics import alm_size
+from ..sphere.harmonics import alm_size
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..physics.harmonics import real_size
+from ..sphere.harmonics import real_size
 from .classifier import Design
 from .features import CoefficientFeatures
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..physics.harmonics import LMIN, ORDERINGS, alm_size, healpy_lm, lmax_of, ordering_index
+from ..sphere.harmonics import LMIN, ORDERINGS, alm_size, healpy_lm, lmax_of, ordering_index
 from .classifier import Arrays, Design, Importance
 from .settings import choice, count, switch
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..physics.biposh import batches, coupling
-from ..physics.harmonics import LMIN, real_lm, to_real
+from ..inference.so3.biposh import batches, coupling
+from ..sphere.harmonics import LMIN, real_lm, to_real
 from .classifier import Arrays, Design, Importance
 from .templates import LearnedTemplates
 

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..physics.blocks import BlockMatrix, Matrix
-from ..physics.divergence import mix_fields, whitening
-from ..physics.groups import turn_about_z
-from ..physics.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
-from ..physics.likelihood import QuadraticForm, gaussian_ratio
-from ..physics.orientations import Orientations, Template, average_over_orientations
-from ..physics.rotation import euler_to_matrix
-from ..physics.symmetry import AxialSymmetry, turn_by
+from ..geometry.groups import turn_about_z
+from ..inference.likelihood import QuadraticForm, gaussian_ratio
+from ..inference.so3.orientations import Orientations, Template, average_over_orientations
+from ..sphere.blocks import BlockMatrix, Matrix
+from ..sphere.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
+from ..sphere.rotation import euler_to_matrix
+from ..sphere.symmetry import AxialSymmetry, turn_by
+from ..theory.divergence import mix_fields, whitening
 from .classifier import Arrays
 
 FOLDS = 4

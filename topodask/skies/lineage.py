@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, Task
 from numpy.typing import NDArray
 
-from ..physics import harmonics
+from ..sphere import harmonics
 from .keys import Keys
 
 UNKNOWN = np.uint64(0)

@@ -12,11 +12,11 @@ import xarray as xr
 from dask.base import tokenize
 from numpy.typing import NDArray
 
-from ..physics.cosmology import Cosmology
-from ..physics.goodness import FitTest, Hypothesis
-from ..physics.manifolds import Manifold, manifold
-from ..physics.telescope import Telescope
+from ..cosmology.parameters import Cosmology
+from ..geometry.manifolds import Manifold, manifold
+from ..inference.goodness import FitTest, Hypothesis
 from . import schema
+from .instrument.response import Telescope
 from .keys import Keys, factorize, key_of
 
 REAL_AXES, RANDOM_AXES, OWN_AXES = "those of a real sky", "random", "the manifold's"

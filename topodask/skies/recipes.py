@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..cosmology.parameters import Cosmology
+from ..cosmology.transfer import MAX_LMAX, transfer_functions
 from ..errors import InputError, one_of, real_number, whole_number
-from ..physics.cosmology import Cosmology
-from ..physics.covariance import MAX_COVARIANCE_LMAX, block_indices
-from ..physics.cutoffs import bare_cutoff, converged_cutoff
-from ..physics.harmonics import FIELDS, LMIN, real_size
-from ..physics.manifolds import Manifold
-from ..physics.modes import TILE_BYTES, ModeSum, count_modes
-from ..physics.sampling import factor_bytes
-from ..physics.transfer import MAX_LMAX, transfer_functions
-from ..physics.wavevectors import lattice_mirrors
+from ..geometry.manifolds import Manifold
+from ..sphere.harmonics import FIELDS, LMIN, real_size
+from ..theory.covariance import MAX_COVARIANCE_LMAX, block_indices
+from ..theory.cutoffs import bare_cutoff, converged_cutoff
+from ..theory.modes import TILE_BYTES, ModeSum, count_modes
+from ..theory.sampling import factor_bytes
+from ..theory.wavevectors import lattice_mirrors
 from .schema import Record, block_size, physics_entry
 
 METHODS = ("auto", "cholesky", "modes")

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, whole_number
 from ..files import require_memory
-from ..physics import rotation
+from ..sphere import rotation
 from . import schema
 from .keys import Keys, PackedKeys, scramble
 

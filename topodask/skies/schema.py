@@ -20,13 +20,13 @@ from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, whole_number
-from ..physics import harmonics
+from ..sphere import harmonics
 from ..versions import FIRST_PHYSICS, physics_version
 from . import lineage
 from .keys import Keys, factorize, key_of, scramble, unscramble
 
 if TYPE_CHECKING:
-    from ..physics.cosmology import Cosmology
+    from ..cosmology.parameters import Cosmology
 
 FORMAT_VERSION = 1
 ANGLES = ("psi", "theta", "phi")
@@ -296,7 +296,7 @@ def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
 
 def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
     """The cosmology that the skies were simulated in, or None for a user's own. Several are refused."""
-    from ..physics.cosmology import Cosmology
+    from ..cosmology.parameters import Cosmology
 
     found = [value for value in _distinct(skies, "cosmology") if value is not None]
     if len(found) > 1:

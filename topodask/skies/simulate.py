@@ -9,14 +9,14 @@ import xarray as xr
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
+from ..cosmology.parameters import Cosmology
+from ..cosmology.transfer import transfer_functions
 from ..errors import InputError, whole_number
 from ..files import digest, require_memory
-from ..physics.cosmology import Cosmology
-from ..physics.harmonics import alm_size, from_real
-from ..physics.manifolds import Manifold
-from ..physics.modes import ModeSum
-from ..physics.sampling import covariance_factor, draw_correlated, draw_isotropic
-from ..physics.transfer import transfer_functions
+from ..geometry.manifolds import Manifold
+from ..sphere.harmonics import alm_size, from_real
+from ..theory.modes import ModeSum
+from ..theory.sampling import covariance_factor, draw_correlated, draw_isotropic
 from . import schema
 from .keys import key_of
 from .recipes import MAX_SKIES, Recipe, count_slabs, make_recipe

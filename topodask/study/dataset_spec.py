@@ -13,20 +13,11 @@ from pydantic import (
 )
 
 from ..errors import InputError, brief, one_of, whole_number
-from ..physics.harmonics import FIELDS
-from ..physics.manifolds import Manifold
-from ..physics.priors import MAX_DRAWS, draw_manifolds, is_prior
+from ..geometry.manifolds import Manifold
+from ..geometry.priors import MAX_DRAWS, draw_manifolds, is_prior
 from ..skies.keys import key_of
-from .fields import (
-    AS_DICT,
-    Count,
-    Fraction,
-    Lmax,
-    Section,
-    Seed,
-    choice,
-    within,
-)
+from ..sphere.harmonics import FIELDS
+from .sections import AS_DICT, Count, Fraction, Lmax, Section, Seed, choice, within
 from .sweeps import expand
 
 

@@ -11,15 +11,15 @@ from pydantic import (
 )
 
 from ..errors import InputError, brief, one_of, real_number, whole_number
-from ..physics.covariance import MAX_COVARIANCE_LMAX
-from ..physics.orientations import MAX_ORIENTATION_LMAX
+from ..inference.so3.orientations import MAX_ORIENTATION_LMAX
+from ..learn.training.kinds import check_names, check_options
+from ..theory.covariance import MAX_COVARIANCE_LMAX
 from .dataset_spec import Dataset
-from .fields import Count, Lmax, Name, Section, Size, StudyPath, beside_study, choice, member, within
+from .sections import Count, Lmax, Name, Section, Size, StudyPath, beside_study, choice, member, within
 from .sweeps import expand
-from .training.kinds import check_names, check_options
 
 if TYPE_CHECKING:
-    from ..physics.telescope import Telescope
+    from ..skies.instrument.response import Telescope
 
 
 def _rotation(value: Any) -> str | list[float]:
@@ -100,7 +100,7 @@ class Experiment(Section):
         """The instrument worked out for the experiment's ℓmax."""
         if self.instrument is None:
             return None
-        from ..skies.instrument import Instrument
+        from ..skies.instrument.instrument import Instrument
 
         return Instrument(**self.instrument.model_dump()).telescope(self.lmax)
 

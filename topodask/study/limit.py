@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from ..cosmology.parameters import Cosmology
+from ..geometry.manifolds import Manifold
+from ..inference.evidence import evidence
 from ..learn.scores import Scores, class_indices, score
-from ..physics.cosmology import Cosmology
-from ..physics.covariance import covariance_bytes
-from ..physics.manifolds import Manifold
-from ..skies.evidence import evidence
+from ..theory.covariance import covariance_bytes
 from .stages import Cost
 
 Classes = dict[str, list[Manifold]]

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from ..errors import InputError, brief
 from ..yaml_files import read_yaml, yaml_text
-from .fields import with_defaults
 from .presets import preset_path
+from .sections import with_defaults
 from .spec import Study
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study

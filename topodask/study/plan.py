@@ -7,15 +7,15 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import memory_limit
-from ..skies.store import check_save
-from .fields import within
+from ..learn.training.workers import current_client, has_gpu_workers
+from ..skies.store.store import check_save
 from .folder import StudyFolder
 from .load import StudySource, load_study
 from .progress import duration, size
 from .rehearsal import Workers, rehearse
+from .sections import within
 from .spec import Study
 from .stages import Cost, Stage
-from .training.workers import current_client, has_gpu_workers
 from .views import simulated
 from .workflow import stages_of
 

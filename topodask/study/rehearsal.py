@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 import xarray as xr
 
+from ..cosmology.parameters import Cosmology
+from ..cosmology.transfer import transfer_functions
+from ..geometry.manifolds import Manifold
+from ..inference.evidence import evidence
 from ..learn.networks.network import require_keras
 from ..learn.networks.weights import require_weights
-from ..physics.cosmology import Cosmology
-from ..physics.covariance import ewald_splits
-from ..physics.manifolds import Manifold
-from ..physics.transfer import transfer_functions
-from ..skies.evidence import evidence
+from ..learn.training.checks import require_trainable
+from ..learn.training.kinds import KINDS, check_options
+from ..learn.training.train import prepare
 from ..skies.recipes import choose_method
+from ..theory.covariance import ewald_splits
 from . import views, workflow
 from .experiment_spec import Experiment
-from .fields import within
 from .folder import StudyFolder
+from .sections import within
 from .spec import Study
-from .training.checks import require_trainable
-from .training.kinds import KINDS, check_options
-from .training.train import prepare
 
 # The nearest clone, in L_LSS, below which a covariance may be out of reach. Above it CAMB need not be run.
 _NARROW = 0.05

@@ -4,13 +4,13 @@ import os
 from typing import Any
 
 from ..files import atomic_path
+from ..learn.training.workers import current_client
 from .folder import write_json
 from .load import StudySource, dump_study
 from .plan import Plan, plan_study, require_compatible
 from .progress import Display
 from .results import collect, without_arrays
 from .stages import run_stages
-from .training.workers import current_client
 
 
 def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
 
 
 def _publish(plan: Plan, display: Display) -> dict[str, Any]:
-    from .report.page import write_report
+    from ..report.page import write_report
 
     results = collect(plan.study, plan.folder, [step.stage for step in plan.steps])
     numbers = without_arrays(results)

@@ -15,11 +15,22 @@ from pydantic import (
     model_validator,
 )
 
+from ..cosmology.parameters import Cosmology
 from ..errors import InputError, brief
-from ..physics.cosmology import Cosmology
 from .dataset_spec import Dataset, count_manifolds
 from .experiment_spec import Experiment, model_entries
-from .fields import AS_DICT, Count, Fraction, Name, Section, Seed, beside_study, member, with_defaults, within
+from .sections import (
+    AS_DICT,
+    Count,
+    Fraction,
+    Name,
+    Section,
+    Seed,
+    beside_study,
+    member,
+    with_defaults,
+    within,
+)
 from .sweeps import expand, require_total
 
 

@@ -56,7 +56,7 @@ def shards_written(stage: dict[str, Any], folder: StudyFolder) -> tuple[int, int
     """The finished shards and all shards of a stage that saves skies, once it has begun."""
     if not stage["is_store"]:
         return None
-    from ..skies.store import progress
+    from ..skies.store.store import progress
 
     written, total = progress(folder.path / stage["output"])
     return (written, total) if total else None

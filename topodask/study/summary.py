@@ -9,14 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..cosmology.parameters import Cosmology
+from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
 from ..files import atomic_path
-from ..physics import harmonics
-from ..physics.cosmology import Cosmology
-from ..physics.manifolds import Manifold
-from ..physics.transfer import transfer_functions
+from ..geometry.manifolds import Manifold
 from ..skies import schema
-from ..skies.theory import covariance, kl_divergence
+from ..sphere import harmonics
+from ..theory.interface import covariance, kl_divergence
 
 MAX_SKIES = 10_000  # as many as the paper's figures average over
 PICTURE_LMAX = 10

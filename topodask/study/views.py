@@ -10,7 +10,7 @@ from ..errors import TopodaskError
 from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
-from ..skies.store import open_dataset
+from ..skies.store.store import open_dataset
 from .experiment_spec import Experiment
 from .folder import StudyFolder
 from .spec import Study
@@ -68,7 +68,7 @@ def viewed(skies: xr.Dataset, experiment: Experiment, seed: int) -> xr.Dataset:
     skies = turned(schema.truncate(skies, experiment.lmax), experiment, seed)
     if experiment.telescope is None:
         return skies
-    from ..skies.instrument import observe
+    from ..skies.instrument.instrument import observe
 
     return observe(skies, experiment.telescope, seed=seed)
 

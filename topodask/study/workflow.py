@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any
 
 from ..learn.networks.plans import file_digests
-from ..physics.harmonics import alm_size
+from ..learn.training.kinds import KINDS
+from ..learn.training.kinds import estimate_cost as training_cost
 from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.simulate import estimate_cost as simulation_cost
-from ..skies.store import save
+from ..skies.store.store import save
+from ..sphere.harmonics import alm_size
 from . import limit, summary, views
 from .experiment_spec import Experiment
 from .folder import StudyFolder, slug
 from .spec import Study
 from .stages import Cost, Stage, stage_key
-from .training.kinds import KINDS
-from .training.kinds import estimate_cost as training_cost
 
 # Rough CPU seconds for a byte of coefficients: written, checked and synced; read, rotated or summed.
 _WRITE_SECONDS, _PASS_SECONDS = 4e-9, 4e-9
@@ -179,7 +179,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
 
     def work() -> dict[str, Any]:
-        from .training.train import train
+        from ..learn.training.train import train
 
         checkpoint = folder.path / "checkpoints" / key if is_network else None
         skies = views.seen(study, folder, experiment, experiment.dataset, counts)
@@ -230,7 +230,7 @@ def scoring_stage(study: Study, folder: StudyFolder, name: str, model: str) -> S
     rows = sum(counts.values()) * experiment.copies
 
     def work() -> dict[str, Any]:
-        from .training.model import evaluate, load_model
+        from ..learn.training.model import evaluate, load_model
 
         trained = load_model(folder.path / folder.finished(training.key)["output"])
         return {"scores": evaluate(trained, views.seen(study, folder, experiment, test, counts)).to_dict()}

@@ -13,7 +13,7 @@ import numpy as np
 from keras import layers
 from numpy.typing import NDArray
 
-from ...physics.harmonics import LMIN, healpy_lm, ordering_index
+from ...sphere.harmonics import LMIN, healpy_lm, ordering_index
 from ..classifier import Design
 from ..features import norm_weights
 from . import plans

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from ...errors import InputError, TopodaskError
-from ...physics.rotation import rotate_alm, uniform_angles
+from ...sphere.rotation import rotate_alm, uniform_angles
 from ..classifier import Arrays, Design
 from . import architectures
 from .checkpoint import HISTORY, Checkpoint, Progress

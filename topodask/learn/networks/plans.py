@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ...physics.harmonics import LMIN, ORDERINGS, alm_size
+from ...sphere.harmonics import LMIN, ORDERINGS, alm_size
 from ..classifier import Design
 from ..costs import Cost
 from ..settings import Setting, choice, count, fraction, number, switch

@@ -1,0 +1,100 @@
+import healpy as hp
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import topodask as td
+from topodask.cosmology.transfer import transfer_functions
+from topodask.inference.filtering import filtered_ratio, wiener_filter
+from topodask.report.search_files import claimed, require_room, write_search
+from topodask.skies.instrument.response import response
+from topodask.sphere import harmonics
+from topodask.theory.covariance import real_covariance
+
+LMAX = 8
+COVER, TORUS = td.manifold("E18"), td.manifold("E1", L=0.3)
+MASK = np.abs(hp.pix2vec(32, np.arange(12 * 32**2))[2]) > 0.15
+
+
+def rotated(member, n):
+    return td.rotate(td.simulate({"sky": member}, n=n, lmax=LMAX, seed=7), seed=7)
+
+
+@pytest.mark.parametrize(("fields", "noise"), [("T", 30_000), ("TE", 300)])
+def test_with_noise_alone_the_score_is_the_exact_likelihood_ratio(fields, noise):
+    cosmology, instrument = td.Cosmology(), td.Instrument(fwhm_arcmin=500, noise_uk_arcmin=noise)
+    seen = response(instrument.telescope(LMAX), cosmology, fields)
+    skies = td.observe(td.simulate({"sky": TORUS}, n=5, lmax=LMAX, seed=1, fields=fields), instrument, seed=1)
+    data = harmonics.to_real(skies.alm.values).reshape(5, -1)
+    torus, cover = (
+        stats.multivariate_normal.logpdf(
+            data, cov=real_covariance(member, cosmology, LMAX, fields).dense() + np.diag(seen.noise_factor**2)
+        )
+        for member in (TORUS, COVER)
+    )
+    wiener = wiener_filter(seen, transfer_functions(cosmology, LMAX, fields))
+    form = filtered_ratio(TORUS, cosmology, LMAX, fields, wiener.gain)
+    np.testing.assert_allclose(form(wiener(data)), torus - cover, atol=0.02)
+
+
+def test_a_full_sky_gets_its_bayes_factors():
+    skies = xr.concat([rotated(TORUS, 1), rotated(COVER, 1)], "sample")
+    found = td.search(skies, "E1", [0.3, 1.2])
+    expected = td.evidence(skies, {size: td.manifold("E1", L=size) for size in (0.3, 1.2)}).log_bayes_factor
+    np.testing.assert_allclose(found.log_bayes_factor, expected, atol=1e-3)
+    np.testing.assert_allclose(
+        found.p_value_bound, (1 / np.exp(expected).mean("model")).clip(max=1), rtol=1e-2
+    )
+    assert found.excluded.values.tolist() == [[False, False], [True, False]]
+
+
+def test_under_a_mask_p_values_are_uniform_and_tori_are_found():
+    skies = xr.concat([rotated(COVER, 150), rotated(TORUS, 30)], "sample")
+    found = td.search(td.observe(skies, td.Instrument(mask=MASK), seed=9), "E1", [0.3, 0.9], simulations=400)
+    assert "log_bayes_factor" not in found
+    cover, torus = found.isel(sample=slice(150)), found.isel(sample=slice(150, None))
+    assert stats.kstest(cover.p_value, "uniform").pvalue > 0.005
+    assert (torus.p_value <= 0.01).mean() > 0.8
+    assert torus.excluded.sel(L=0.3).mean() < 0.2 < 0.8 < cover.excluded.sel(L=0.3).mean()
+    assert found.detection_rate.sel(L=0.3) > 0.8
+
+
+def test_two_searches_cannot_share_a_folder_and_none_replaces_what_no_search_wrote(tmp_path):
+    with claimed(tmp_path, overwrite=False):
+        with pytest.raises(td.TopodaskError, match="in use"), claimed(tmp_path, overwrite=True):
+            pass
+        sky = td.read_sky(rotated(COVER, 1).alm.values, unit="uK", fwhm_arcmin=0)
+        write_search(sky, td.search(sky, "E1", [0.9]), "E1", td.Cosmology(), tmp_path)
+    with pytest.raises(td.InputError, match="--overwrite"), claimed(tmp_path, overwrite=False):
+        pass
+    require_room(tmp_path, overwrite=True)
+    (tmp_path / "results.json").write_text('{"format_version": 1, "name": "a study"}')
+    with pytest.raises(td.InputError, match="no search wrote it"):
+        require_room(tmp_path, overwrite=True)
+
+
+def test_bad_input_is_refused():
+    masked = td.observe(rotated(COVER, 1), td.Instrument(mask=MASK), seed=0)
+    for options, message in [
+        ({"simulations": 0}, "at least 100 with a mask"),
+        ({"sizes": [1, -1]}, "sizes"),
+        ({"family": "E19"}, "manifold"),
+        ({"skies": masked.isel(lm=masked.ell <= 5)}, "lmax=5"),
+        ({"skies": td.simulate({"sky": COVER}, n=1, lmax=61, seed=0)}, "2 to 60"),
+    ]:
+        with pytest.raises(td.InputError, match=message):
+            td.search(**{"skies": masked, "family": "E1", "sizes": [1], **options})
+    with pytest.raises(td.InputError, match="mask"):
+        td.evidence(masked, TORUS)
+
+
+def test_smica_has_the_reference_bayes_factors_in_any_frame(shared):
+    path = shared / "data" / "map_smica_nside_128.fits"
+    ecliptic = hp.Rotator(coord="GE").rotate_map_alms(hp.read_map(path), use_pixel_weights=False)
+    sources = [(path, {"unit": "uK"}), (hp.reorder(ecliptic, r2n=True) * 1e-6, {"unit": "K", "nested": True})]
+    skies = xr.concat([td.read_sky(source, fwhm_arcmin=60, **how) for source, how in sources], "sample")
+    found = td.search(skies, "E1", [0.8, 0.9, 0.95, 0.97, 1.0, 1.01, 1.05, 1.2]).log_bayes_factor
+    # From a separate prototype of the same method.
+    np.testing.assert_allclose(found[0], [-9.7, -7.1, -7.6, -5.6, -2.5, 1.0, 0.2, 0.1], atol=0.3)
+    np.testing.assert_allclose(found[1], found[0], atol=0.1)

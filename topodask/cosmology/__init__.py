@@ -1,0 +1,1 @@
+"""The cosmological parameters, and the transfer functions that CAMB gives for them."""

@@ -1,0 +1,1 @@
+"""Flat manifolds: their groups, their catalogue, and priors on them."""

@@ -1,0 +1,1 @@
+"""From skies to Bayes factors, p-values, exclusions and forecasts."""

@@ -1,0 +1,1 @@
+"""The mean of a likelihood ratio over all orientations."""

@@ -1,0 +1,55 @@
+"""What a backend is given, and what it returns."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..classifier import Arrays, Design
+from .rows import Rows, coefficients, rows_of
+from .workers import sending_models
+
+
+@dataclasses.dataclass
+class Job:
+    """Skies and their split. The masks are along `sample`."""
+
+    kind: str
+    design: Design
+    skies: xr.Dataset
+    classes: list[str]
+    truth: NDArray[np.int64]
+    trained: NDArray[np.bool_]
+    tested: NDArray[np.bool_]  # what is neither trained nor tested is for validation
+    scored: NDArray[np.bool_]  # the tested rows, and a sample of the trained ones
+    checkpoint: Path | None
+    _held: da.Array | None = None  # the workers free it when nothing here refers to it
+
+    @functools.cached_property
+    def training(self) -> Rows:
+        return rows_of(self.skies, self.truth, self.design.lmax, self.trained)
+
+    @functools.cached_property
+    def scored_alm(self) -> da.Array:
+        return coefficients(self.skies, self.design.lmax, self.scored)
+
+    def hold(self, array: da.Array) -> da.Array:
+        """Keep `array` in memory, and in the same pass the skies to be scored, so that none is made twice."""
+        with sending_models():
+            self._held, self.scored_alm = dask.persist(array, self.scored_alm)
+        return self._held
+
+
+class Fit(NamedTuple):
+    arrays: Arrays
+    history: dict[str, list[float]] | None = None  # by epoch
+    notes: Sequence[str] = ()  # what the user should know of how it was trained
+    probabilities: NDArray[Any] | None = None  # of the scored rows, if the backend has them already
+    spectra: NDArray[Any] | None = None  # their measured spectra, likewise

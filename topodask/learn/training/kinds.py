@@ -1,0 +1,168 @@
+"""The table of the kinds of model, and the checks and estimates that need no data."""
+
+import dataclasses
+import os
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import InputError, one_of, real_number, whole_number
+from ...sphere.harmonics import LMIN
+from .. import costs, features, trees
+from ..classifier import Design
+from ..networks import plans
+from ..settings import Setting, choice, count, resolve
+from ..splits import SPLITS
+
+DEFAULT_BACKEND = "default"
+
+_SCANNED_LMAX = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """One kind of model. Code is named as "module:name" under topodask, and loads on first use."""
+
+    settings: Mapping[str, Setting]
+    classifier: str  # a subclass of Classifier
+    backends: Mapping[str, str]  # functions from a Job to a Fit
+    cost: Callable[[Design, int], costs.Cost]  # of training on so many rows
+    test_fraction: float = 0.2
+    validates: bool = False  # whether as much again is set aside for validation
+    lmax: int | None = None  # the most that it reads by default
+
+
+def _network(
+    settings: Mapping[str, Setting], name: str, cost: Callable[[Design, int], costs.Cost], lmax: int
+) -> Kind:
+    backends = {DEFAULT_BACKEND: "learn.training.networks:network"}
+    return Kind(settings, f"learn.networks.network:{name}", backends, cost, 0.1, validates=True, lmax=lmax)
+
+
+KINDS = {
+    "forest": Kind(
+        trees.FOREST_SETTINGS | features.SETTINGS | {"blocks": count(None)},
+        "learn.trees:Forest",
+        {
+            DEFAULT_BACKEND: "learn.training.trees:forest",
+            "blockwise": "learn.training.trees:blockwise_forest",
+        },
+        costs.forest,
+    ),
+    "xgboost": Kind(
+        trees.XGBOOST_SETTINGS | features.SETTINGS,
+        "learn.trees:Booster",
+        {
+            DEFAULT_BACKEND: "learn.training.trees:booster",
+            "xgboost.dask": "learn.training.trees:shared_booster",
+        },
+        costs.xgboost,
+    ),
+    "invariant": Kind(
+        {"features": choice("invariant")} | features.TEMPLATE_SETTINGS,
+        "learn.invariant:Invariant",
+        {DEFAULT_BACKEND: "learn.training.invariant:calibrated"},
+        costs.invariant,
+    ),
+    "cnn1d": _network(plans.CNN1D_SETTINGS, "CNN1D", plans.cnn1d_cost, lmax=50),
+    "resnet": _network(plans.RESNET_SETTINGS, "ResNet", plans.resnet_cost, lmax=19),
+    "cvnn": _network(plans.CVNN_SETTINGS, "CVNN", plans.cvnn_cost, lmax=19),
+}
+
+
+def load(name: str) -> Any:
+    """The code that the table names."""
+    return pkgutil.resolve_name(f"topodask.{name}")
+
+
+class Options(NamedTuple):
+    """The arguments of `train`, checked and with their defaults."""
+
+    kind: str
+    seed: int
+    lmax: int | None
+    backend: str
+    split: str
+    test_fraction: float
+    checkpoint: Path | None
+    settings: dict[str, Any]
+
+    def design(self, n_classes: int, stored_lmax: int, fields: str) -> Design:
+        """The design for skies that reach `stored_lmax`."""
+        default, most = KINDS[self.kind].lmax or stored_lmax, stored_lmax
+        if self.settings.get("features") == "invariant":
+            from ...inference.so3.orientations import MAX_ORIENTATION_LMAX
+
+            default, most = _SCANNED_LMAX, min(most, MAX_ORIENTATION_LMAX)
+        lmax = whole_number("lmax", self.lmax or min(default, most), LMIN, most)
+        return Design(n_classes, lmax, fields, self.seed, self.settings)
+
+    @property
+    def fractions(self) -> list[float]:
+        """The shares held out for testing and, if the kind needs it, for validation."""
+        return [self.test_fraction] * (1 + KINDS[self.kind].validates)
+
+
+def check_names(kind: object, names: Iterable[str]) -> None:
+    """Refuse a name that is no argument of `train` for this kind, and suggest the nearest."""
+    kind = one_of("kind", kind, KINDS)
+    general = [name for name in Options._fields if name not in ("kind", "settings")]
+    for name in names:
+        known = one_of(f"{kind} setting", name, [*KINDS[kind].settings, *general])
+        if known in general and known != name:
+            raise InputError(f"{kind} setting: write {name!r} in lower case")
+
+
+def check_options(
+    kind: str,
+    /,
+    *,
+    seed: int = 0,
+    lmax: int | None = None,
+    backend: str | None = None,
+    split: str = "parent",
+    test_fraction: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Options:
+    """Check what would be passed to `train`, and name the nearest to anything unknown."""
+    kind = one_of("kind", kind, KINDS)
+    entry = KINDS[kind]
+    check_names(kind, settings)
+    backend = one_of("backend", backend or DEFAULT_BACKEND, entry.backends)
+    settings = resolve(kind, entry.settings, settings)
+    if settings.get("blocks") and backend != "blockwise":
+        raise InputError("blocks: only backend='blockwise' trains on blocks")
+    if "features" in settings:
+        idle = ("ordering", "norm") if settings["features"] == "invariant" else features.TEMPLATE_SETTINGS
+        for name in idle:
+            if name in settings and settings[name] != entry.settings[name].default:
+                raise InputError(f"{name} has no meaning with features={settings['features']!r}")
+    if checkpoint is not None and not entry.validates:
+        raise InputError(f"checkpoint: only networks keep one, not {kind}")
+    if test_fraction is None:
+        test_fraction = entry.test_fraction
+    return Options(
+        kind,
+        whole_number("seed", seed, 0),
+        None if lmax is None else whole_number("lmax", lmax, LMIN),
+        backend,
+        one_of("split", split, SPLITS),
+        real_number("test_fraction", test_fraction, high=0.45 if entry.validates else 0.9, positive=True),
+        None if checkpoint is None else Path(checkpoint).expanduser().resolve(),
+        settings,
+    )
+
+
+def estimate_cost(
+    kind: str, /, *, rows: int, classes: int, stored_lmax: int, fields: str = "T", **options: Any
+) -> costs.Cost:
+    """Rough CPU seconds and bytes on one worker to train on `rows` skies in `classes` classes."""
+    checked = check_options(kind, **options)
+    design = checked.design(classes, stored_lmax, fields)
+    cost = KINDS[checked.kind].cost(design, max(2, round(rows * (1 - sum(checked.fractions)))))
+    if checked.backend != DEFAULT_BACKEND:
+        templates = costs.template_bytes(design) if design.scans else 0  # no backend shares one out
+        return cost._replace(memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))
+    return cost

@@ -1,0 +1,247 @@
+"""A trained model, with what it must remember of its skies to be used safely."""
+
+import dataclasses
+import functools
+import html
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...errors import InputError
+from ...skies import schema
+from ...skies.origins import checked_alm, origins_of
+from ...sphere.harmonics import LMIN, healpy_lm, ordering_index
+from ..classifier import SCANS_A_TASK, Classifier, Design
+from ..scores import Scores, class_indices, score
+from . import model_file
+from .domain import Domain, allowed
+from .kinds import KINDS, load
+from .rows import coefficients
+from .workers import compute_with_model, reporting_lost_workers
+
+_PARENTS = ("seen_parents", "test_parents")
+_SCORES = ("scores", "training_scores")
+
+
+def probabilities(classifier: Classifier, alm: da.Array) -> NDArray[np.float64]:
+    """(n, class) for lazy skies (n, field, lm), block by block on the workers."""
+    from dask_ml.wrappers import ParallelPostFit
+
+    if classifier.design.scans:
+        alm = alm.rechunk({0: SCANS_A_TASK})
+    spread = ParallelPostFit(classifier, predict_proba_meta=np.empty((0, 0)))
+    return compute_with_model(spread.predict_proba(alm.reshape(len(alm), -1)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """A classifier of skies, as `train` and `load_model` return it."""
+
+    kind: str
+    backend: str
+    split: str
+    classes: tuple[str, ...]
+    stored_lmax: int  # of the skies that it was trained on, of which it reads up to `lmax`
+    instrument: dict[str, Any] | None
+    training_rows: int
+    training_parents: int
+    history: dict[str, list[float]]  # a network's loss and accuracies by epoch
+    notes: list[str]
+    scores: Scores  # on its held-out parents
+    training_scores: Scores  # on a sample of its training skies
+    classifier: Classifier
+    domain: Domain
+    seen_parents: NDArray[np.int64]  # of training and validation
+    test_parents: NDArray[np.int64]
+
+    @property
+    def estimator(self) -> Any:
+        """The scikit-learn, XGBoost or Keras object."""
+        return self.classifier.estimator
+
+    @property
+    def lmax(self) -> int:
+        return self.classifier.design.lmax
+
+    @property
+    def fields(self) -> str:
+        return self.classifier.design.fields
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.classifier.design.settings)
+
+    @property
+    def leaky(self) -> bool:
+        """Whether copies of its test skies were among its training skies."""
+        return self.scores.leaky
+
+    @functools.cached_property
+    def importance(self) -> xr.Dataset:
+        """What the model attends to, as shares that sum to 1.
+
+        `coefficient(field, part, lm)` is by `ell` and `m`, in (ℓ, m) order. `other(feature)` is the rest,
+        such as ‖a‖². It is the fall in impurity for a forest, the gain for XGBoost, and a network's saliency.
+        """
+        found = self.classifier.importance()
+        shares = xr.Dataset(
+            {"other": ("feature", list(found.other.values()))}, {"feature": list(found.other)}
+        )
+        if found.coefficients is None:
+            return shares
+        index, (ell, m) = ordering_index(self.lmax, "lm", lmin=LMIN), healpy_lm(self.lmax)
+        return shares.assign(
+            coefficient=(("field", "part", "lm"), found.coefficients[..., index])
+        ).assign_coords(
+            field=list(self.fields), part=["re", "im"], ell=("lm", ell[index]), m=("lm", m[index])
+        )
+
+    def predict_proba(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
+        """The probability of each class for each sky, as (sample, class).
+
+        Skies are refused if they have another "cosmology" than the training skies, another "orientation"
+        than aligned training skies, or a "spectrum" that no class has. `allow` names any of these three to
+        test the model on such skies.
+        """
+        skies, waived = self._accept(skies), allowed(allow)
+        self.domain.require(skies, waived)
+        alm = coefficients(skies, self.lmax)
+        if self.domain.envelopes and "spectrum" not in waived:
+            alm = checked_alm(alm, self.domain.fit_test(skies, self.lmax))
+        with reporting_lost_workers(f"predicting with {self.kind}"):
+            found = probabilities(self.classifier, alm)
+        coords = {name: skies[name].variable for name in skies.coords if skies[name].dims == ("sample",)}
+        del coords["provenance"]
+        return xr.DataArray(
+            found, {**coords, "class": list(self.classes)}, ("sample", "class"), "probability"
+        )
+
+    def predict(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
+        """The most probable class of each sky. `allow` is as in `predict_proba`."""
+        best = self.predict_proba(skies, allow=allow).argmax("class")
+        return best.copy(data=np.array(self.classes)[best.values]).rename("prediction")  # type: ignore[union-attr]
+
+    def held_out(self, skies: xr.Dataset) -> xr.Dataset:
+        """Those of `skies` whose parents the model set aside for testing."""
+        if self.leaky:
+            raise InputError(
+                "this model was split by row, so it held no parents out; evaluate it on new skies"
+            )
+        skies = schema.validate(skies)
+        (rows,) = np.nonzero(np.isin(skies["parent"].values, self.test_parents))
+        if not len(rows):
+            raise InputError("none of these skies is among those that the model held out")
+        return skies.isel(sample=rows)
+
+    def _accept(self, skies: xr.Dataset) -> xr.Dataset:
+        skies = schema.validate(skies)
+        if (lmax := schema.lmax_of(skies)) not in (self.lmax, self.stored_lmax):
+            allowed = " or ".join(map(str, sorted({self.lmax, self.stored_lmax})))
+            raise InputError(f"lmax: the model takes skies with lmax {allowed}, and these have {lmax}")
+        if (fields := schema.fields_of(skies)) != self.fields:
+            raise InputError(
+                f"fields: the model takes skies with fields {self.fields}, and these have {fields}"
+            )
+        schema.require_instrument(skies, self.instrument)
+        return skies
+
+    def _record(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        plain |= {name: plain[name].to_dict() for name in _SCORES} | {"classes": list(self.classes)}
+        return {
+            name: value for name, value in plain.items() if name not in (*_PARENTS, "classifier", "domain")
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that a report needs, as plain JSON."""
+        shares: dict[str, Any] = {name: [] for name in ("ell", "m", "part", "field", "value")}
+        if "coefficient" in self.importance:
+            table = self.importance["coefficient"].to_dataframe("value").reset_index()
+            shares = {name: table[name].tolist() for name in shares}
+        shares["other"] = self.importance["other"].to_series().to_dict()
+        design = dataclasses.asdict(self.classifier.design)
+        del design["n_classes"]
+        return self._record() | design | {"leaky": self.leaky, "importance": shares}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as one file, which holds JSON and plain arrays and no code."""
+        domain, envelopes = self.domain.to_parts()
+        design = dataclasses.asdict(self.classifier.design)
+        arrays = self.classifier.arrays | envelopes | {name: getattr(self, name) for name in _PARENTS}
+        model_file.write(path, {"model": self._record(), "design": design, "domain": domain}, arrays)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model {self.kind} of {', '.join(self.classes)}; {self.fields}, ℓ ≤ {self.lmax}; {self.scores}>"
+        )
+
+    def _repr_html_(self) -> str:
+        def row(head: object, *cells: object, tag: str = "td") -> str:
+            texts = "".join(
+                f"<{tag} style='text-align:left'>{html.escape(str(cell))}</{tag}>" for cell in cells
+            )
+            return f"<tr><th>{html.escape(str(head))}</th>{texts}</tr>"
+
+        facts = [
+            row("Model", f"{self.kind} on {self.fields}, ℓ = {LMIN}…{self.lmax}"),
+            row("Held out", self.scores),
+            row("Training", f"{self.training_scores.accuracy:.1%} ({self.training_rows:,} skies)"),
+            *(row("Note", note) for note in self.notes),
+        ]
+        shares = self.scores.confusion / self.scores.confusion.sum(axis=1, keepdims=True)
+        confusion = [row("true ↓ predicted →", *self.classes, tag="th")]
+        confusion += [
+            row(name, *map("{:.1%}".format, line)) for name, line in zip(self.classes, shares, strict=True)
+        ]
+        settings = [row(*item) for item in self.settings.items()]
+        facts_table, confusion_table, settings_table = (
+            f"<table>{''.join(rows)}</table>" for rows in (facts, confusion, settings)
+        )
+        folded = f"<details><summary>Settings</summary>{settings_table}</details>"
+        return f"<div>{facts_table}{confusion_table}{folded}</div>"
+
+
+def evaluate(model: Model, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> Scores:
+    """Score `model` on labelled skies. Its training skies, and rotated copies of them, are refused.
+
+    `allow` is as in `Model.predict_proba`. Simulated skies may have any orientation, since their score is
+    the very test of what a rotation costs.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"model must come from train or load_model, not be a {type(model).__name__}")
+    skies = model._accept(skies)
+    parents = skies["parent"].values
+    if seen := int(np.isin(parents, model.seen_parents).sum()):
+        raise InputError(
+            f"the model was trained on {seen:,} of these {len(parents):,} skies or on rotated copies of them;"
+            " simulate with another seed, or take model.held_out(skies)"
+        )
+    truth = class_indices(skies["label"].values, model.classes)
+    waived = allowed(allow)
+    if all(origin.arguments for origin in origins_of(skies)[0]):
+        waived.add("orientation")
+    return score(truth, model.predict_proba(skies, allow=waived).values, parents, model.classes)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+    with model_file.read(path) as (record, arrays):
+        plain = record["model"]
+        if plain["kind"] not in KINDS:
+            raise InputError(f"{path} holds a model of the unknown kind {plain['kind']!r}; upgrade topodask")
+        plain |= {name: Scores.from_dict(plain[name]) for name in _SCORES} | {
+            "classes": tuple(plain["classes"])
+        }
+        plain |= {name: arrays.pop(name) for name in _PARENTS}
+        design = Design(**record["design"])
+        if "domain" in record:
+            domain = Domain.from_parts(record["domain"], arrays)
+        else:
+            domain = Domain.of_format_1(design, plain["training_rows"] > plain["training_parents"])
+        classifier = load(KINDS[plain["kind"]].classifier)(design, arrays)
+        return Model(classifier=classifier, domain=domain, **plain)

@@ -1,0 +1,138 @@
+"""The backend of the networks: one task, on a GPU worker if the cluster has any."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+from numpy.typing import NDArray
+
+from ...cache import checkpoints_folder
+from ...cosmology.parameters import Cosmology
+from ...cosmology.transfer import transfer_functions
+from ...errors import TopodaskError
+from ...skies import schema
+from ...skies.keys import factorize
+from ...sphere.spectra import measured_spectra
+from ...versions import physics_stamp
+from ..classifier import Design
+from ..networks.checkpoint import Progress
+from ..networks.network import require_keras
+from ..networks.plans import file_digests
+from ..networks.spool import Spool
+from .job import Fit, Job
+from .kinds import KINDS, load
+from .rows import coefficients
+from .workers import compute_with_model, current_client, has_gpu_workers, require_worker_memory, task
+
+logger = logging.getLogger(__name__)
+
+_WINDOW_BYTES = 2**27
+_MOST_HANDED_BYTES = 2**29
+
+
+class _Training:
+    """The task. It makes the skies `alm` itself, a window at a time, unless it is handed their blocks.
+
+    To ask the cluster for them it would have to give up its place, and Dask would then take its worker for
+    idle until the training ends, and leave other tasks waiting there.
+    """
+
+    def __init__(self, job: Job, alm: da.Array | None, *, on_worker: bool) -> None:
+        self.on_worker = on_worker
+        self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint
+        self.alm = alm
+        self.cosmology = _whitening_cosmology(job)
+        masks = job.trained, ~(job.trained | job.tested), job.scored
+        self.parts = job.truth, *map(np.flatnonzero, masks)
+        self.name = _checkpoint_name(job)
+
+    def __call__(self, *blocks: NDArray[Any]) -> Fit:
+        require_keras()
+        from ..networks.fit import Parts, fit
+
+        scratch = distributed.get_worker().local_directory if self.on_worker else None
+        with Spool(self.design.sky_shape, scratch) as spool:
+            for block in blocks if self.alm is None else self._windows(self.alm):
+                spool.append(block)
+            folder = (self.folder or checkpoints_folder()) / self.name
+            kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
+            parts = Parts(*self.parts)
+            trained = fit(kind, self.design, spectra, spool, parts, folder, self._after_epoch)
+            measured = [measured_spectra(alm) for _, alm in spool.pieces(parts.scored, 1)]
+            return Fit(*trained, spectra=np.concatenate(measured))
+
+    def _windows(self, alm: da.Array) -> Iterator[NDArray[Any]]:
+        """Runs of whole blocks, each few enough to hold in memory."""
+        count = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
+        for start in range(0, alm.numblocks[0], count):
+            yield alm.blocks[start : start + count].compute(scheduler="sync" if self.on_worker else None)
+
+    def _after_epoch(self, progress: Progress) -> None:
+        accuracy = progress.history["validation_accuracy"][-1]
+        logger.info("%s: epoch %d, validation accuracy %.1f%%", self.kind, progress.epochs, 100 * accuracy)
+        if self.on_worker:
+            # Dask cannot stop a running task, and an abandoned training would hold its GPU for hours.
+            worker = distributed.get_worker()
+            if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+                raise TopodaskError(f"training {self.kind} was cancelled")
+
+
+def _is_for_the_cluster(alm: da.Array) -> bool:
+    """Whether the skies lie on the cluster already, or are slow to make and few enough to hold."""
+    summed = any(name.startswith(f"{schema.SIMULATE_TASK}-modes") for name in alm.dask.layers)
+    return bool(distributed.futures_of(alm)) or (summed and alm.nbytes <= _MOST_HANDED_BYTES)
+
+
+def _whitening_cosmology(job: Job) -> Cosmology:
+    """The first sky's cosmology, or the default. It only sets a scale, which must be one for all classes."""
+    return schema.cosmology_of(job.skies.isel(sample=[0])) or Cosmology()
+
+
+def _spectra(cosmology: Cosmology, design: Design) -> Any:
+    return transfer_functions(cosmology, design.lmax, design.fields).spectra().diagonal().T.copy()
+
+
+def _checkpoint_name(job: Job) -> Path:
+    """A name that follows from all that decides the result, so that only the same training resumes."""
+    recipes = [schema.recipe_of(record) for record in factorize(job.skies["provenance"].values)[0]]
+    inputs = [dataclasses.asdict(job.design), recipes, *file_digests(job.design.settings), *physics_stamp()]
+    key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
+    for array in (
+        job.skies["parent"].values,
+        schema.angles_of(job.skies),
+        job.truth,
+        job.trained,
+        job.tested,
+    ):
+        key.update(array.tobytes())
+    return Path(f"{job.kind}-{key.hexdigest()[:20]}")
+
+
+def network(job: Job) -> Fit:
+    notes, client, on_gpu = [], current_client(), has_gpu_workers()
+    if job.design.settings["fresh_rotations"] and not schema.is_rotated(job.skies):
+        notes.append("the training skies were rotated afresh, but the scores are those of unrotated skies")
+    if not on_gpu:
+        memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
+        require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")
+    alm = coefficients(job.skies, job.design.lmax)
+    if client is None:
+        fit = _Training(job, alm, on_worker=False)()
+    else:
+        if not on_gpu:
+            logger.warning("%s trains on a CPU worker, as this cluster has no GPU workers", job.kind)
+        blocks = alm.to_delayed().ravel().tolist() if _is_for_the_cluster(alm) else []
+        work = _Training(job, None if blocks else alm, on_worker=True)
+        with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
+            # After a hyphen, the dashboard would drop a word with a digit.
+            training = task(f"train_{job.kind}", work, *blocks)
+        fit = compute_with_model(training)
+    return fit._replace(notes=[*fit.notes, *notes])

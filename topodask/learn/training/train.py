@@ -1,0 +1,123 @@
+"""`train`: split the skies, fit a model on Dask, and score it on what it has not seen."""
+
+import os
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...errors import InputError
+from ...skies import schema
+from ...skies.origins import shape_keys
+from ...sphere.spectra import measured_spectra
+from ..scores import score
+from ..splits import shuffled_ranks, split_rows
+from .checks import require_trainable
+from .domain import Domain
+from .job import Job
+from .kinds import KINDS, Options, check_options, load
+from .model import Model, probabilities
+from .workers import current_client, reporting_lost_workers, task
+
+# The accuracy on the training skies is measured on about this many of them.
+_TRAINING_ROWS_SCORED = 2000
+_TRAINING_ROWS_SCANNED = 200
+_LEAK_NOTE = "LEAKY: split by row, so rotated copies of a sky lie on both sides and the scores are too high"
+
+
+def prepare(skies: xr.Dataset, options: Options) -> Job:
+    """Split valid `skies`, without computing any."""
+    classes, truth = schema.classes_of(skies)
+    if len(classes) < 2:
+        raise InputError(f"training needs skies of at least two classes, and these are all {classes[0]!r}")
+    design = options.design(len(classes), schema.lmax_of(skies), schema.fields_of(skies))
+    parents, fractions = skies["parent"].values, options.fractions
+    parts = split_rows(
+        truth,
+        parents,
+        shape_keys(skies) if options.split == "manifold" else parents,
+        classes=classes,
+        by=options.split,
+        fractions=fractions,
+        seed=options.seed,
+    )
+    tested, trained = parts == 0, parts == len(fractions)
+    ranks, sizes = shuffled_ranks(truth[trained], np.flatnonzero(trained), options.seed)
+    scored = tested.copy()
+    scored[trained] = (
+        ranks < sizes * (_TRAINING_ROWS_SCANNED if design.scans else _TRAINING_ROWS_SCORED) / trained.sum()
+    )
+    classes = [schema.class_name(name) for name in classes]
+    return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
+
+
+def _spectra(job: Job) -> NDArray[np.float64]:
+    """The measured spectra of the scored skies."""
+    blocks = job.scored_alm.to_delayed().ravel()
+    return np.concatenate(dask.compute(*[task("measure-spectra", measured_spectra, b) for b in blocks]))
+
+
+def train(
+    skies: xr.Dataset,
+    kind: str,
+    *,
+    seed: int = 0,
+    lmax: int | None = None,
+    backend: str | None = None,
+    split: str = "parent",
+    test_fraction: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a classifier of the skies' labels, and score it on parents held out from each class.
+
+    `kind` is "forest", "xgboost", "cnn1d", "resnet", "cvnn" or "invariant", and `settings` are that kind's.
+    `lmax` is the largest ℓ that the model reads. `backend` is "blockwise" (forest) or "xgboost.dask", for
+    skies past one worker's memory. `split="manifold"` holds out whole manifolds of a class that has several,
+    and `split="row"` leaks on purpose. A network keeps its progress in the folder `checkpoint`.
+    """
+    options = check_options(
+        kind,
+        seed=seed,
+        lmax=lmax,
+        backend=backend,
+        split=split,
+        test_fraction=test_fraction,
+        checkpoint=checkpoint,
+        **settings,
+    )
+    skies = schema.validate(skies)
+    instrument = schema.instrument_of(skies)
+    job = prepare(skies, options)
+    require_trainable(job, options.backend, has_cluster=current_client() is not None)
+    classes, truth, tested, scored = job.classes, job.truth, job.tested, job.scored
+    entry, parents, leaky = KINDS[options.kind], skies["parent"].values, options.split == "row"
+    with reporting_lost_workers(f"training {options.kind}"):
+        fit = load(entry.backends[options.backend])(job)
+        classifier = load(entry.classifier)(job.design, fit.arrays)
+        found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
+        spectra = _spectra(job) if fit.spectra is None else fit.spectra
+    test_scores, training_scores = (
+        score(truth[rows], found[rows[scored]], parents[rows], classes, leaky=leaky)
+        for rows in (tested, scored & ~tested)
+    )
+    return Model(
+        kind=options.kind,
+        backend=options.backend,
+        split=options.split,
+        classes=tuple(classes),
+        stored_lmax=schema.lmax_of(skies),
+        instrument=instrument,
+        training_rows=int(job.trained.sum()),
+        training_parents=len(np.unique(parents[job.trained])),
+        history=fit.history or {},
+        notes=[*fit.notes, *[_LEAK_NOTE] * leaky],
+        scores=test_scores,
+        training_scores=training_scores,
+        classifier=classifier,
+        domain=Domain.of_training(job, spectra),
+        seen_parents=np.unique(parents[~tested]),
+        test_parents=np.unique(parents[tested]),
+    )

@@ -1,1 +1,0 @@
-"""The physics, on NumPy arrays: cosmology, manifolds, covariances, sampling, rotation, likelihood."""

@@ -1,0 +1,226 @@
+"""Figures of a dataset: spectra, coefficients, covariances and maps."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import ducc0
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from ..sphere.harmonics import healpy_index, healpy_lm, lmax_of, ordering_index, real_lm
+from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
+
+Arrays = dict[str, NDArray[Any]]
+
+_PARTS = ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1]))
+
+
+def dataset_pictures(dataset: dict[str, Any]) -> Iterator[Picture]:
+    """Every figure of a dataset."""
+    names = [entry["name"] for entry in dataset["classes"]]
+    note = f" The first {MAX_CLASSES} of {len(names)} classes." if len(names) > MAX_CLASSES else ""
+    arrays = dataset["arrays"]
+    for name, draw, caption in _FIGURES:
+        yield picture(f"{dataset['slug']}-{name}", caption + note, draw(arrays, names[:MAX_CLASSES]))
+    first_of: dict[tuple[str, ...], int] = {}
+    for index, entry in enumerate(dataset["classes"][:MAX_CLASSES]):
+        first = first_of.setdefault(tuple(entry["manifolds"]), index)
+        if entry["method"] != dataset["classes"][first]["method"]:
+            figure = _generators(arrays, names, first, index)
+            yield picture(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, figure)
+
+
+def _spectra(arrays: Arrays, names: list[str]) -> Figure:
+    figure, (power, ratio) = panels(2, width=4.6, height=3.3)
+    ell = np.arange(2, len(arrays["cl_cover"]))
+    cover, scale = arrays["cl_cover"][2:], ell * (ell + 1) / (2 * np.pi)
+    lines = []
+    for mean, std, colour in zip(arrays["cl_mean"][:, 2:], arrays["cl_std"][:, 2:], COLOURS, strict=False):
+        lines += power.plot(ell, scale * mean, color=colour, lw=1.3)
+        power.fill_between(ell, scale * (mean - std), scale * (mean + std), color=colour, alpha=0.12, lw=0)
+        ratio.plot(ell, mean / cover, color=colour, lw=1.3)
+    lines += power.plot(ell, scale * cover, "k--", lw=1)
+    ratio.axhline(1, color="k", ls="--", lw=1)
+    power.set(xlabel="ℓ", ylabel="ℓ(ℓ+1) Cℓ / 2π  [µK²]", ylim=(0, None))
+    ratio.set(xlabel="ℓ", ylabel="mean Cℓ / covering space")
+    for axes in (power, ratio):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(lines, [*map(label, names), "covering space, theory"], loc="outside right upper")
+    return figure
+
+
+def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
+    stored = lmax_of(arrays["alm_std"].shape[1])
+    lmax = min(stored, 12)
+    order = ordering_index(lmax, "lm", lmin=2, stored_lmax=stored)
+    ell = np.arange(2, lmax + 1)
+    figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
+    position = np.arange(len(order))
+    for axes, name, mean, std in zip(axes_list, names, arrays["alm_mean"], arrays["alm_std"], strict=False):
+        for part, text, colour in _PARTS:
+            centre, spread = part(mean[order]), part(std[order])
+            style: dict[str, Any] = {"color": colour, "drawstyle": "steps-mid"}
+            axes.plot(position, centre + spread, position, centre - spread, lw=1, **style)
+            axes.plot(position, centre, lw=0.8, label=text, **style)
+        axes.set(title=label(name, 50), ylabel="µK", xlabel="ℓ, with m = 0…ℓ within each")
+        _blocks(axes, np.cumsum([0, *ell + 1]) - 0.5, ell)
+    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+def _whitened(arrays: Arrays) -> NDArray[Any]:
+    """The example skies over the covering space's √Cℓ."""
+    ell, _ = healpy_lm(lmax_of(arrays["example"].shape[1]))
+    return arrays["example"] / np.sqrt(arrays["cl_cover"][np.maximum(ell, 2)])
+
+
+def _samples(arrays: Arrays, names: list[str]) -> Figure:
+    stored = lmax_of(arrays["example"].shape[1])
+    order = ordering_index(min(stored, 30), "ml", lmin=2, stored_lmax=stored)
+    m = healpy_lm(stored)[1][order]
+    order, m = order[m <= 6], m[m <= 6]
+    starts = np.searchsorted(m, np.arange(m.max() + 2)) - 0.5
+    figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
+    for axes, name, alm in zip(axes_list, names, _whitened(arrays)[:, order], strict=False):
+        for part, text, colour in _PARTS:
+            axes.plot(part(alm), lw=0.8, color=colour, label=text)
+        axes.set(title=label(name, 50), ylabel="aℓm / √Cℓ", xlabel="m, with ℓ rising within each")
+        _blocks(axes, starts, range(m.max() + 1))
+    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+def _blocks(axes: Axes, edges: NDArray[Any], values: Iterable[int]) -> None:
+    """Divide the x axis at `edges`, and name each block at its middle."""
+    axes.set_xticks((edges[:-1] + edges[1:]) / 2, [str(value) for value in values])
+    axes.tick_params(axis="x", length=0)
+    axes.vlines(edges, 0, 1, transform=axes.get_xaxis_transform(), color="0.85", lw=0.6, zorder=0)
+    axes.set_xlim(edges[0], edges[-1])
+
+
+def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Figure:
+    figure, (spectra, means, ratio, spreads) = panels(4, width=4.6, height=2.5, columns=2)
+    pair, stored = [first, second], len(arrays["cl_cover"]) - 1
+    counts = arrays["count"][pair, None]
+    ell = np.arange(2, stored + 1)
+    mean, std = (arrays[key][pair, 2:] * ell * (ell + 1) / (2 * np.pi) for key in ("cl_mean", "cl_std"))
+    lines = []
+    for centre, spread, colour, style in zip(mean, std, COLOURS, ("-", "--"), strict=False):
+        lines += spectra.plot(ell, centre, style, color=colour)
+        spectra.fill_between(ell, centre - spread, centre + spread, color=colour, alpha=0.15, lw=0)
+    spectra.legend(lines, [label(names[index]) for index in pair])
+    spectra.set(xlabel="ℓ", ylabel="ℓ(ℓ+1) Cℓ / 2π  [µK²]")
+    error = np.sqrt((std**2 / mean**2 / counts).sum(0))
+    ratio.errorbar(ell, mean[1] / mean[0], error, fmt=".", color="k", lw=0.8)
+    ratio.axhline(1, color="0.6", lw=0.8)
+    ratio.set(xlabel="ℓ", ylabel="ratio of the mean spectra")
+
+    order = ordering_index(stored, "lm", lmin=2)
+    for part, text, colour in _PARTS:
+        mean, std = (part(arrays[key][pair][:, order]) for key in ("alm_mean", "alm_std"))
+        (varies,) = np.nonzero(std.min(0) > 0)
+        mean, std = mean[:, varies], std[:, varies]
+        dots: dict[str, Any] = {"color": colour, "ms": 2.5, "label": text}
+        means.plot(varies, (mean[1] - mean[0]) / np.sqrt((std**2 / counts).sum(0)), ".", **dots)
+        spreads.plot(varies, np.log(std[1] / std[0]) / np.sqrt((0.5 / counts).sum()), ".", **dots)
+    for axes, what in ((means, "mean"), (spreads, "scatter")):
+        axes.axhspan(-2, 2, color="0.92", zorder=0)
+        axes.set(xlabel="coefficient, in (ℓ, m) order", ylabel=f"difference in {what}  [σ]")
+    for axes in (spectra, ratio, means, spreads):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    means.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98), markerscale=3)
+    return figure
+
+
+def _products(arrays: Arrays, names: list[str]) -> Figure:
+    stored, shown = lmax_of(arrays["example"].shape[1]), round(np.sqrt(arrays["covariance"].shape[1] + 4)) - 1
+    ell, m = real_lm(shown)
+    sizes = abs(_whitened(arrays)[:, healpy_index(ell, abs(m), stored)])
+    return _matrices(sizes[:, :, None] * sizes[:, None, :], names, "|a a*| / √(Cℓ Cℓ′)", LogNorm(1e-2, 3))
+
+
+def _covariances(arrays: Arrays, names: list[str]) -> Figure:
+    return _matrices(arrays["covariance"], names, "|C| / √(Cℓ Cℓ′)", LogNorm(1e-3, 1))
+
+
+def _matrices(matrices: NDArray[Any], names: list[str], quantity: str, norm: LogNorm) -> Figure:
+    figure, axes_list = panels(len(names), width=2.5, height=2.7)
+    ell = np.arange(2, round(np.sqrt(matrices.shape[1] + 4)))
+    ell = ell[(ell % 2 == 0) | (ell == ell[-1])] if len(ell) > 5 else ell
+    ticks = (ell**2 + ell - 4, [str(value) for value in ell])
+    for axes, name, matrix in zip(axes_list, names, matrices, strict=False):
+        image = axes.imshow(np.maximum(matrix, 1e-9), norm=norm, cmap="magma_r")
+        axes.set(title=label(name), xlabel="ℓ′")
+        axes.spines[:].set_visible(True)
+        axes.set_xticks(*ticks)
+        axes.set_yticks(*ticks)
+    axes_list[0].set_ylabel("ℓ")
+    bar = figure.colorbar(image, ax=axes_list, shrink=0.8, label=quantity, extend="both", format="%g")
+    bar.minorticks_off()
+    return figure
+
+
+def mollweide(alm: NDArray[np.complex128], *, width: int = 480) -> NDArray[np.float64]:
+    """A sky as a (width/2, width) Mollweide image: north up, longitude rising to the left, NaN outside."""
+    x, y = np.meshgrid(np.linspace(-1, 1, width), np.linspace(1, -1, width // 2))
+    inside = x**2 + y**2 < 1
+    angle = np.arcsin(y[inside])
+    theta = np.arccos((2 * angle + np.sin(2 * angle)) / np.pi)
+    phi = (-np.pi * x[inside] / np.cos(angle)) % (2 * np.pi)
+    image = np.full(x.shape, np.nan)
+    image[inside] = ducc0.sht.synthesis_general(
+        alm=alm[None].astype(complex),
+        spin=0,
+        lmax=lmax_of(len(alm)),
+        loc=np.stack([theta, phi], 1),
+        epsilon=1e-5,
+    )[0]
+    return image
+
+
+def _maps(arrays: Arrays, names: list[str]) -> Figure:
+    figure, axes_list = panels(len(names), width=4.2, height=2.35, columns=2)
+    for axes, name, alm in zip(axes_list, names, arrays["example"], strict=False):
+        sky = mollweide(alm)
+        limit = np.nanmax(np.abs(sky))
+        # Each map has its own scale, because a small torus has far less power on large angles.
+        image = axes.imshow(sky, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(-2, 2, -1, 1))
+        axes.add_patch(Ellipse((0, 0), 4, 2, fill=False, lw=1, color="0.3", clip_on=False))
+        axes.set_title(label(name, 46))
+        axes.set_axis_off()
+        figure.colorbar(image, ax=axes, shrink=0.7, label="µK")
+    return figure
+
+
+_FIGURES = (
+    ("maps", _maps, "One sky of each class, in Mollweide's projection."),
+    (
+        "spectra",
+        _spectra,
+        "The mean temperature spectrum of each class. The band is the scatter between skies (1σ).",
+    ),
+    (
+        "coefficients",
+        _coefficients,
+        "The mean and the scatter (1σ) of the lowest coefficients. In an isotropic universe the scatter "
+        "is the same for every m > 0 (as in the paper's Figure 1).",
+    ),
+    ("samples", _samples, "One sky of each class, in (m, ℓ) order (as in the paper's Figure 2)."),
+    ("products", _products, "The products of one sky's coefficients (as in the paper's Figure 3)."),
+    (
+        "covariances",
+        _covariances,
+        "The covariance of the lowest coefficients, relative to the covering space's spectrum, "
+        "with m = −ℓ…ℓ within each ℓ (as in the paper's Figure 4). A list of manifolds shows its first.",
+    ),
+)
+_GENERATORS_CAPTION = (
+    "One universe made by two methods (as in the paper's Figures 11 and 12). Left: the spectra with their "
+    "scatter, and their ratio with its standard error. Right: each coefficient's difference in standard "
+    "errors; if the methods agree, 95% lie in the grey band."
+)

@@ -1,0 +1,195 @@
+"""What a mask, a beam and white noise make of a sky's coefficients.
+
+A masked map is averaged over the pixels of a working grid, each of which counts with its unmasked fraction.
+Its monopole and dipole are fitted on those weights and removed. Its coefficients are the weighted sums
+against the harmonics, divided by the beam and the pixel window. They are linear in the sky's real vector x:
+
+    d = R x + n,
+
+where R couples multipoles, and n is Gaussian: the noise, and the sky beyond ℓmax, which the mask lets in.
+"""
+
+import base64
+import bz2
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import Any, Self
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+from ...cache import cached_arrays
+from ...cosmology.parameters import Cosmology
+from ...cosmology.transfer import MAX_LMAX, transfer_functions
+from ...errors import InputError
+from ...files import require_memory
+from ...sphere import harmonics, pixels
+
+MAX_MASKED_LMAX = {"T": 100, "TE": 70}
+MIN_BEAM = 0.01  # dividing by less would lift rounding and foregrounds above the sky
+FULL_WEIGHT = 255
+
+_ARCMIN = math.pi / (180 * 60)
+
+Array = NDArray[Any]
+
+
+def working_nside(lmax: int) -> int:
+    """The resolution at which a mask is applied, unless the map itself is coarser."""
+    return max(32, 2 ** math.ceil(math.log2(1.25 * lmax)))
+
+
+def smoothing(lmax: int, fields: str, fwhm_arcmin: float, pixel_nside: int | None) -> Array:
+    """A Gaussian beam times the window of the pixels, if any, as (field, ℓ from 0)."""
+    ell, spin = np.arange(lmax + 1), np.array([0, 2])[: len(fields), None]
+    beam = np.exp(
+        -(ell * (ell + 1) - spin**2).clip(min=0) * (fwhm_arcmin * _ARCMIN) ** 2 / (16 * math.log(2))
+    )
+    return beam * pixels.pixel_window(pixel_nside, lmax) if pixel_nside else beam
+
+
+def require_resolved(lmax: int, fwhm_arcmin: float, nside: int | None) -> None:
+    """Refuse an ℓmax that pixels or a beam of this size cannot support."""
+    if nside and lmax > 2 * nside:
+        raise InputError(f"lmax must be at most {2 * nside} for a map of nside {nside}, not {lmax}")
+    beam = smoothing(lmax, "T", fwhm_arcmin, None)[0]
+    if beam[-1] < MIN_BEAM:
+        raise InputError(
+            f"lmax must be at most {np.count_nonzero(beam >= MIN_BEAM) - 1} for a beam of {fwhm_arcmin:g}′,"
+            f" which leaves under {MIN_BEAM:.0%} of the sky beyond, not {lmax}"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Telescope:
+    """An instrument, worked out for one ℓmax. `mask` holds a byte of weight for each RING pixel, if any."""
+
+    lmax: int
+    fwhm_arcmin: float
+    noise_uk_arcmin: float  # of temperature; Q and U have √2 times as much
+    pixel_nside: int | None  # whose window smooths the sky
+    mask: bytes | None = dataclasses.field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it, for JSON."""
+        mask = self.mask and {
+            "nside": pixels.nside_of(len(self.mask)),
+            "sky_fraction": round(float(self.weights.mean()), 4),
+            "weights": base64.b64encode(bz2.compress(self.mask)).decode(),
+        }
+        return dataclasses.asdict(self) | {"mask": mask}
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        mask = record["mask"] and bz2.decompress(base64.b64decode(record["mask"]["weights"]))
+        return cls(**{**record, "mask": mask})
+
+    @functools.cached_property
+    def weights(self) -> Array:
+        """The unmasked fraction of each pixel of the working grid."""
+        return np.frombuffer(self.mask or b"", np.uint8) / FULL_WEIGHT
+
+    @functools.cached_property
+    def _templates(self) -> tuple[Array, Array]:
+        """The monopole and dipoles (4, pixel), and the matrix that fits their amplitudes to a map."""
+        shapes = np.vstack(
+            [np.ones(len(self.weights)), pixels.directions(pixels.nside_of(len(self.weights))).T]
+        )
+        return shapes, np.linalg.solve((shapes * self.weights) @ shapes.T, shapes * self.weights)
+
+    def weigh(self, maps: Array) -> Array:
+        """Maps on the working grid, less monopole and dipole, times the weights: a symmetric operator."""
+        shapes, fit = self._templates
+        weighted = maps * self.weights
+        weighted[0] -= (fit @ maps[0]) @ shapes * self.weights
+        return weighted
+
+    def smoothing(self, fields: str, lmax: int | None = None) -> Array:
+        """The beam times the pixel window, as (field, ℓ from 0)."""
+        return smoothing(lmax or self.lmax, fields, self.fwhm_arcmin, self.pixel_nside)
+
+    def noise_power(self, fields: str) -> Array:
+        """N_ℓ of each field in µK², before the beam is divided out."""
+        return (self.noise_uk_arcmin * _ARCMIN) ** 2 * np.array([1.0, 2.0])[: len(fields)]
+
+    def check(self, fields: str) -> None:
+        """Refuse a mask whose matrices would be too large."""
+        if self.mask and self.lmax > MAX_MASKED_LMAX[fields]:
+            limit = MAX_MASKED_LMAX[fields]
+            raise InputError(
+                f"lmax must be at most {limit} with a mask and fields={fields!r}, not {self.lmax}"
+            )
+        if self.mask:
+            size = len(fields) * harmonics.real_size(self.lmax)
+            require_memory(f"a mask at lmax={self.lmax}", 24 * size**2)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Response:
+    """d = R x + F z for unit normals z. Without a mask R is None, for 1, and F is its diagonal."""
+
+    coupling: NDArray[np.float32] | None
+    noise_factor: NDArray[np.float32]
+
+    def apply(self, real: Array, normals: Array) -> Array:
+        """What is seen of the skies (n, real)."""
+        if self.coupling is None:
+            return real + normals * self.noise_factor
+        return real @ self.coupling.T + normals @ self.noise_factor.T
+
+
+def response(telescope: Telescope, cosmology: Cosmology, fields: str) -> Response:
+    """The telescope's response. Beyond ℓmax the sky is taken as the covering space's."""
+    if telescope.mask is None:
+        deviation = np.sqrt(telescope.noise_power(fields))[:, None] / telescope.smoothing(fields)
+        return Response(None, deviation[:, harmonics.real_lm(telescope.lmax)[0]].ravel().astype(np.float32))
+    key = [version("topodask"), version("camb"), telescope.to_dict(), cosmology.to_dict(), fields]
+    stored = cached_arrays("response", key, lambda: _masked_response(telescope, cosmology, fields))
+    return Response(stored["coupling"], stored["noise_factor"])
+
+
+def _masked_response(telescope: Telescope, cosmology: Cosmology, fields: str) -> dict[str, Array]:
+    lmax, nside = telescope.lmax, pixels.nside_of(len(telescope.weights))
+    smooth = telescope.smoothing(fields)[:, harmonics.real_lm(lmax)[0]]
+    scatter = _pixel_covariance(telescope, cosmology, fields)
+    coupling, covariance = np.empty((smooth.size, smooth.size), np.float32), np.empty((smooth.size,) * 2)
+
+    def measured(weighted: Array) -> Array:
+        return (harmonics.to_real(pixels.project(weighted, lmax)) / smooth).ravel()
+
+    # Column by column, which needs no table of harmonics.
+    for column, scale in enumerate(smooth.ravel()):
+        unit = harmonics.from_real(np.eye(1, smooth.size, column).reshape(smooth.shape))
+        weighted = telescope.weigh(pixels.synthesize(unit, nside))
+        coupling[:, column] = measured(weighted) * scale
+        covariance[column] = measured(telescope.weigh(scatter(weighted))) / scale
+    # Modes that lie wholly under the mask leave the covariance singular. Noise of a thousandth of its own
+    # amplitude in each coefficient makes the factor unique, and so the same on every machine.
+    covariance[np.diag_indices(smooth.size)] *= 1 + 1e-6
+    covariance[np.diag_indices(smooth.size)] += 1e-20
+    factor = scipy.linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    return {"coupling": coupling, "noise_factor": factor.astype(np.float32)}
+
+
+def _pixel_covariance(telescope: Telescope, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
+    """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
+    nside = pixels.nside_of(len(telescope.weights))
+    tail_lmax = min(3 * nside, MAX_LMAX)
+    smooth = telescope.smoothing(fields, tail_lmax)
+    spectra = transfer_functions(cosmology, tail_lmax, fields).spectra() * smooth * smooth[:, None]
+    spectra[..., : telescope.lmax + 1] = 0
+    tail = spectra[..., harmonics.healpy_lm(tail_lmax)[0]]
+    # A partly masked pixel averages less of the noise.
+    exposure = np.divide(
+        1, telescope.weights, out=np.zeros_like(telescope.weights), where=telescope.weights > 0
+    )
+    noise = telescope.noise_power(fields)[[0, 1, 1][: 2 * len(fields) - 1], None] * exposure
+
+    def scatter(maps: Array) -> Array:
+        return pixels.synthesize((tail * pixels.project(maps, tail_lmax)).sum(axis=1), nside) + noise * maps
+
+    return scatter

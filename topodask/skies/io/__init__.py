@@ -1,0 +1,1 @@
+"""Skies in the formats of other programs: reading them, and exporting them."""

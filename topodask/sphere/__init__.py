@@ -1,0 +1,1 @@
+"""Functions on the sphere: harmonics, fields, rotations, symmetries, pixels and spectra."""

@@ -1,0 +1,84 @@
+"""Rotations and reflections of real vectors, and the symmetries among them that act most simply."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..geometry.groups import SIGN_FLIPS, Array, turn_about_z
+from .harmonics import LMIN, real_lm
+from .rotation import matrix_to_euler, rotate_real
+
+Integers = NDArray[np.int64]
+
+
+def _inverted(skies: NDArray[Any], which: Any) -> NDArray[Any]:
+    """Real vectors (n, field, real), times (−1)^ℓ where `which`."""
+    if not np.any(which):
+        return skies
+    odd = real_lm(math.isqrt(skies.shape[-1] + LMIN**2) - 1)[0] % 2 == 1
+    return skies * np.where(np.reshape(which, (-1, 1, 1)) & odd, -1, 1).astype(skies.dtype)
+
+
+def turn_by(skies: NDArray[Any], turn: Array) -> NDArray[Any]:
+    """Real vectors (n, field, real) after an orthogonal map: T′(n) = T(turnᵀ n)."""
+    reflects = np.linalg.det(turn) < 0
+    rotation = -turn if reflects else turn
+    if not np.allclose(rotation, np.eye(3), rtol=0, atol=1e-12):
+        skies = rotate_real(skies, matrix_to_euler(rotation))
+    return _inverted(skies, reflects)
+
+
+def unturn(skies: NDArray[Any], angles: Array, mirrored: Any = False) -> NDArray[Any]:
+    """What an inversion, where `mirrored`, and then `angles` turn into `skies` (n, field, real)."""
+    return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
+
+
+@dataclass(frozen=True, eq=False)
+class AxialSymmetry:
+    """The group of the turns about z by 360°/`order`, and of the diagonal matrices `flips`."""
+
+    order: int
+    flips: list[Array]
+
+    @classmethod
+    def found_by(cls, is_symmetry: Callable[[Array], bool]) -> "AxialSymmetry":
+        """The largest such group whose generators pass the test."""
+        order = next(order for order in (12, 6, 4, 3, 2, 1) if is_symmetry(turn_about_z(360 / order)))
+        return cls(order, [flip for flip in SIGN_FLIPS if is_symmetry(flip)])
+
+    @property
+    def turns(self) -> Array:
+        """Every element, as (count, 3, 3), each the same number of times and the identity first."""
+        return np.array(
+            [turn_about_z(360 * i / self.order) @ flip for i in range(self.order) for flip in self.flips]
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of distinct elements."""
+        return len(np.unique(self.turns.round(9) + 0.0, axis=0))
+
+    def labels(self, ell: Integers, m: Integers) -> Integers:
+        """A number for each R_ℓm. A symmetric matrix joins equal numbers only, and a function needs 0."""
+        odd = np.array([(m + (m < 0)) % 2, m < 0, (ell + m) % 2])  # under x → −x, y → −y and z → −z
+        label = np.minimum(m % self.order, -m % self.order)
+        for flip in self.flips:
+            label = 2 * label + (np.diag(flip) < 0) @ odd % 2
+        return label
+
+    def fold(self, points: Array, *, with_inversion: bool) -> tuple[NDArray[np.bool_], Array]:
+        """Which points of a symmetric set stand for their orbits, and the sizes of those orbits."""
+        turns = np.concatenate([self.turns, -self.turns]) if with_inversion else self.turns
+        _, distinct = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)
+        # An orbit's highest point, along a direction that no lattice singles out.
+        ups = np.array([np.pi, np.e / 2, np.euler_gamma]) @ turns[np.sort(distinct)]
+        height, margin = points @ ups[0], 1e-9 * abs(points).max(initial=0)
+        chosen = np.ones(len(points), bool)
+        for up in ups[1:]:
+            chosen &= height >= points @ up - margin
+        fixed_by = (points[chosen] @ ups.T >= height[chosen, None] - margin).sum(axis=1)
+        return chosen, len(ups) / fixed_by

@@ -1,0 +1,68 @@
+"""The covariance of a manifold's skies, and how far it is from the covering space's."""
+
+import json
+
+import numpy as np
+import xarray as xr
+
+from ..cosmology.parameters import Cosmology
+from ..errors import InputError, one_of, whole_number
+from ..files import require_memory
+from ..geometry.manifolds import Manifold
+from ..sphere import harmonics
+from ..sphere.blocks import BlockMatrix
+from .covariance import MAX_COVARIANCE_LMAX, real_covariance
+from .divergence import divergences, relative_covariance
+
+
+def checked(
+    manifold: object, cosmology: object, lmax: object, fields: object
+) -> tuple[Manifold, Cosmology, int, str]:
+    """The arguments of a covariance, checked, with the default cosmology for None."""
+    if not isinstance(manifold, Manifold):
+        raise InputError(f"manifold must come from topodask.manifold(), not be {manifold!r}")
+    cosmology = Cosmology() if cosmology is None else cosmology
+    if not isinstance(cosmology, Cosmology):
+        raise InputError(f"cosmology must be a topodask.Cosmology, not {cosmology!r}")
+    lmax = whole_number("lmax", lmax, harmonics.LMIN, MAX_COVARIANCE_LMAX)
+    return manifold, cosmology, lmax, one_of("fields", fields, harmonics.FIELDS)
+
+
+def covariance(
+    manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
+) -> xr.DataArray:
+    """⟨a_ℓm a*_ℓ′m′⟩ in µK² (Eq. 2.6, with no cutoff), for ℓ = 2…lmax, at index ℓ² + ℓ + m − 4.
+
+    The dimensions are `row` and `column`. With `fields="TE"` the matrix is [[TT, TE], [ET, EE]].
+    """
+    return in_both_bases(*checked(manifold, cosmology, lmax, fields))[0]
+
+
+def in_both_bases(
+    manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str
+) -> tuple[xr.DataArray, BlockMatrix]:
+    """The result of `covariance`, and the real matrix that it is made from."""
+    import scipy.sparse
+
+    size = len(fields) * harmonics.real_size(lmax)
+    require_memory(f"the complex covariance at lmax={lmax}", 32 * size**2)
+    blocks = real_covariance(manifold, cosmology, lmax, fields)
+    real = blocks.dense()
+    basis = scipy.sparse.block_diag([harmonics.complex_basis(lmax)] * len(fields), "csr")
+    matrix = np.empty((size, size), complex)
+    for start in range(0, size, 128):
+        rows = basis[start : start + 128]
+        matrix[start : start + 128] = (rows.real @ real + 1j * (rows.imag @ real)) @ basis.conj().T
+    ell, m = (np.tile(values, len(fields)) for values in harmonics.real_lm(lmax))
+    labels = {"ell": ell, "m": m, "field": np.repeat(list(fields), size // len(fields))}
+    coords = {name: ("row", values) for name, values in labels.items()}
+    coords |= {f"{name}_prime": ("column", values) for name, values in labels.items()}
+    inputs = {"manifold": json.dumps(manifold.to_dict()), "cosmology": json.dumps(cosmology.to_dict())}
+    return xr.DataArray(matrix, coords, ("row", "column"), "covariance", {"units": "uK^2", **inputs}), blocks
+
+
+def kl_divergence(
+    manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
+) -> tuple[float, float]:
+    """KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax; infinite if it is singular."""
+    return divergences(relative_covariance(*checked(manifold, cosmology, lmax, fields)))
