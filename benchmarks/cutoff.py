@@ -14,7 +14,7 @@ import topodask as td
 from topodask.cosmology.transfer import quadrature, transfer_functions
 from topodask.skies.recipes import make_recipe
 from topodask.sphere.bessel import spherical_bessel
-from topodask.theory.convergence import cutoff_divergence
+from topodask.theory.convergence import mode_sum_divergence
 
 CUBES = [td.manifold("E1", L=size) for size in (0.02, 0.05, 0.1, 0.2, 1 / 3, 0.5, 0.707, 1, 1.05, 1.2, 3)]
 OTHERS = [
@@ -72,7 +72,7 @@ def main():
                 divergence = (
                     leading_term(mode_sum)
                     if options.estimate
-                    else cutoff_divergence(space, td.Cosmology(), lmax, fields)
+                    else mode_sum_divergence(space, td.Cosmology(), lmax, fields)
                 )
                 size = f"k ≤ {mode_sum.cutoff.kmax:<7.3g}{mode_sum.modes:8.1e} modes"
                 print(f"lmax={lmax:<4}{fields:<3}{space!s:<48}{size}  KL {divergence:.1e}", flush=True)

@@ -9,7 +9,7 @@ from timing import cpu_seconds, show
 
 import topodask as td
 from topodask.cosmology.transfer import transfer_functions
-from topodask.skies.simulate import estimate_cost
+from topodask.skies.recipes import make_recipe
 
 # The inner loop of the authors' 2023 generator, a sky at lmax=100, on a core that runs sgemm at 95 GFLOP/s.
 AUTHORS = {0.05: 0.097, 0.1: 0.92, 0.5: 123.0}
@@ -22,7 +22,7 @@ def time_skies(space, n, **options):
 
 
 def per_sky(title, space, n, peer=None, **options):
-    seconds, estimate = time_skies(space, n, **options), estimate_cost(space, n=n, **options).cpu_seconds
+    seconds, estimate = time_skies(space, n, **options), make_recipe(space, **options).cost(n).seconds
     title = f"{title}, {space}, lmax={options['lmax']}, a sky of {n} (plan: {estimate / n:.2g})"
     show(title, seconds / n, peer, "the authors' generator")
 

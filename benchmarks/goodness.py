@@ -10,8 +10,8 @@ import healpy as hp
 import numpy as np
 
 import topodask as td
+from topodask.inference.fit import hypothesis_for
 from topodask.inference.goodness import refusal_limit
-from topodask.skies.origins import hypothesis_for
 from topodask.sphere.spectra import measured_spectra
 
 MANIFOLDS = [

@@ -16,7 +16,7 @@ from timing import cpu_seconds, show
 import topodask as td
 from topodask.learn import trees
 from topodask.learn.features import feature_map
-from topodask.learn.training.kinds import estimate_cost
+from topodask.learn.training.kinds import check_options
 from topodask.skies import schema
 from topodask.sphere.harmonics import from_real, real_size
 
@@ -38,7 +38,8 @@ def beside_the_library(kind, n, lmax, **settings):
     show(
         f"{kind}, {n:,} skies, ℓmax={lmax}, {settings['n_estimators']} trees, with scores", ours, peer, "fit"
     )
-    show("  its estimate", estimate_cost(kind, rows=n, classes=4, stored_lmax=lmax, **settings).seconds)
+    options = check_options(kind, **settings)
+    show("  its estimate", options.cost(options.design(4, lmax, "T"), n).seconds)
     show("  predict them all", cpu_seconds(lambda: model.predict(skies), repeats=1))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")

@@ -20,7 +20,8 @@ KEPT_SECONDS = 86400
 def kept_folder():
     """Where runs keep CAMB's output. Its name changes with the source and the libraries that make that."""
     package = ROOT / "topodask"
-    sources = sorted([*package.glob("cosmology/*.py"), *package.glob("*.py")])
+    used = ("cosmology/*.py", "sphere/harmonics.py", "sphere/fields.py", "cache.py", "versions.py")
+    sources = sorted(path for pattern in used for path in package.glob(pattern))
     key = [path.read_bytes() for path in sources] + [version(name) for name in ("camb", "numpy", "scipy")]
     return ROOT / ".test_cache" / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 

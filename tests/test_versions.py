@@ -10,7 +10,7 @@ import topodask as td
 from topodask import versions
 from topodask.cache import cached_arrays
 from topodask.skies import schema
-from topodask.skies.instrument import response as telescope
+from topodask.skies.instrument import response
 from topodask.study import workflow
 from topodask.study.folder import StudyFolder
 from topodask.study.load import load_study
@@ -39,11 +39,11 @@ def test_the_cache_is_not_reused(tmp_path, monkeypatch, change_physics):
 
 def test_a_masks_response_is_not_reused(tmp_path, monkeypatch, change_physics):
     monkeypatch.setenv("TOPODASK_CACHE", str(tmp_path))
-    seen = td.Instrument(mask=(np.arange(768) > 100).astype(float)).telescope(2)
+    seen = td.Instrument(mask=(np.arange(768) > 100).astype(float)).response(2)
     for value in (1, 2):
         arrays = {"coupling": np.array(value), "noise_factor": np.array(value)}
-        monkeypatch.setattr(telescope, "_masked_response", lambda *_, arrays=arrays: arrays)
-        assert telescope.response(seen, td.Cosmology(), "T").coupling == value
+        monkeypatch.setattr(response, "_masked_response", lambda *_, arrays=arrays: arrays)
+        assert seen.matrices(td.Cosmology(), "T")[0] == value
         change_physics()
 
 

@@ -8,15 +8,15 @@ from .geometry.priors import draw_manifolds as draw_manifolds
 from .inference.evidence import align as align
 from .inference.evidence import evidence as evidence
 from .inference.forecast import forecast as forecast
-from .inference.forecast import size_posterior as size_posterior
 from .inference.search import search as search
+from .inference.sizes import size_posterior as size_posterior
 from .learn.training.grid_search import grid_search as grid_search
 from .learn.training.model import Model as Model
 from .learn.training.model import evaluate as evaluate
 from .learn.training.model import load_model as load_model
 from .learn.training.train import train as train
 from .skies.instrument.instrument import Instrument as Instrument
-from .skies.instrument.instrument import observe as observe
+from .skies.instrument.observe import observe as observe
 from .skies.io.arrays import as_skies as as_skies
 from .skies.io.export import export as export
 from .skies.io.read import read_sky as read_sky
@@ -27,4 +27,5 @@ from .skies.store.store import open_dataset as open_dataset
 from .skies.store.store import save as save
 from .study.run import run as run
 from .theory.interface import covariance as covariance
+from .theory.interface import cutoff_divergence as cutoff_divergence
 from .theory.interface import kl_divergence as kl_divergence

@@ -1,13 +1,13 @@
-"""Writing files safely, and refusing work that does not fit in memory."""
+"""Writing files safely."""
 
 import contextlib
 import csv
 import fcntl
 import hashlib
 import json
+import math
 import os
 import re
-import resource
 import shutil
 import signal
 import socket
@@ -18,8 +18,6 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from .errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -168,17 +166,22 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def memory_limit() -> int:
-    """The most bytes that this process may ever have: by RAM, cgroup, `ulimit -m` or `ulimit -v`."""
-    from distributed import system
-
-    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return min(system.memory_limit(), address_space) if address_space > 0 else system.memory_limit()
+def slug(name: str) -> str:
+    """A file name for a user's name. Two names never share one, even on a case-blind file system."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
+    return name if plain == name else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def require_memory(what: str, nbytes: float) -> None:
-    """Refuse work that needs more memory than this process may ever have."""
-    if nbytes > (limit := memory_limit()):
-        raise InputError(
-            f"{what} needs {nbytes / 1e9:.1f} GB of memory, and the limit is {limit / 1e9:.1f} GB"
-        )
+def write_json(path: Path, value: Any) -> None:
+    """Write strict JSON, in which a number that is not finite is null."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(finite_json(value), indent=1, ensure_ascii=False), encoding="utf-8")
+
+
+def finite_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: finite_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import topodask as td
 from topodask.cli import main
 from topodask.skies import schema
+from topodask.skies.instrument.observe import response_of
 from topodask.sphere import pixels
 
 LMAX, NSIDE = 10, 64
@@ -67,7 +68,7 @@ def test_the_file_states_its_unit_beam_ordering_and_frame(planck):
     ):
         sky = td.read_sky(planck.map, lmax=LMAX, **options)
         np.testing.assert_allclose(sky.alm, expected.alm, atol=1e-4)
-        assert schema.instrument_of(sky) == schema.instrument_of(expected)
+        assert response_of(sky) == response_of(expected)
         ((record,),) = schema.provenance(sky).values()
         assert (record["unit"], record["fwhm_arcmin"], record["frame"]) == ("K", 5, "Galactic")
 

@@ -11,6 +11,7 @@ from topodask.cluster.profile import SHIPPED, load_profile
 from topodask.cluster.scripts import driver_script, worker_script
 from topodask.cluster.settings import capacity
 from topodask.cluster.slurm import seconds
+from topodask.resources import Capacity
 
 JOB = "slurm:\n  cores: 8\n  memory: 16GB\n"
 
@@ -34,7 +35,7 @@ def test_gpu_and_driver_jobs_inherit_the_site(load):
     assert profile.gpu.jobqueue == {"queue": "g", "account": "b"}
     assert (profile.gpu.threads, profile.gpu.gres) == (8, "gpu:1")
     assert (profile.driver.jobqueue, profile.driver.cores) == ({"queue": "a", "account": "b"}, 1)
-    assert capacity(profile) == {"workers": 32, "threads": 4, "memory": 8 * 10**9, "gpu": True}
+    assert capacity(profile) == Capacity(workers=32, threads=4, memory=8 * 10**9, gpu=True)
 
 
 def test_names_and_times_need_no_quotes(load):

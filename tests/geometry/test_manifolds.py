@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import topodask as td
-from topodask.geometry.groups import lattice_points, turn_about_z
+from topodask.geometry.groups import lattice_points
+from topodask.sphere.turns import turn_about_z
 
 HALF_TURN = np.diag([-1.0, -1, 1])
 

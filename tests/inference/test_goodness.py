@@ -7,7 +7,7 @@ from scipy import stats
 
 import topodask as td
 from topodask.inference.envelope import Envelope, bands
-from topodask.skies.origins import fit_test
+from topodask.inference.fit import fit_test
 from topodask.sphere.spectra import measured_spectra
 
 LMAX = 16

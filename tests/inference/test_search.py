@@ -5,10 +5,7 @@ import xarray as xr
 from scipy import stats
 
 import topodask as td
-from topodask.cosmology.transfer import transfer_functions
-from topodask.inference.filtering import filtered_ratio, wiener_filter
 from topodask.report.search_files import claimed, require_room, write_search
-from topodask.skies.instrument.response import response
 from topodask.sphere import harmonics
 from topodask.theory.covariance import real_covariance
 
@@ -24,18 +21,25 @@ def rotated(member, n):
 @pytest.mark.parametrize(("fields", "noise"), [("T", 30_000), ("TE", 300)])
 def test_with_noise_alone_the_score_is_the_exact_likelihood_ratio(fields, noise):
     cosmology, instrument = td.Cosmology(), td.Instrument(fwhm_arcmin=500, noise_uk_arcmin=noise)
-    seen = response(instrument.telescope(LMAX), cosmology, fields)
+    _, deviation = instrument.response(LMAX).matrices(cosmology, fields)
     skies = td.observe(td.simulate({"sky": TORUS}, n=5, lmax=LMAX, seed=1, fields=fields), instrument, seed=1)
     data = harmonics.to_real(skies.alm.values).reshape(5, -1)
     torus, cover = (
         stats.multivariate_normal.logpdf(
-            data, cov=real_covariance(member, cosmology, LMAX, fields).dense() + np.diag(seen.noise_factor**2)
+            data, cov=real_covariance(member, cosmology, LMAX, fields).dense() + np.diag(deviation**2)
         )
         for member in (TORUS, COVER)
     )
-    wiener = wiener_filter(seen, transfer_functions(cosmology, LMAX, fields))
-    form = filtered_ratio(TORUS, cosmology, LMAX, fields, wiener.gain)
-    np.testing.assert_allclose(form(wiener(data)), torus - cover, atol=0.02)
+    found = td.evidence(skies, TORUS, orientation="known").log_bayes_factor
+    np.testing.assert_allclose(found, torus - cover, atol=2e-3)
+    averaged = td.evidence(skies, TORUS).log_bayes_factor
+    np.testing.assert_allclose(td.search(skies, "E1", [0.3]).log_bayes_factor[:, 0], averaged, atol=1e-3)
+
+
+@pytest.mark.parametrize("claim", [td.evidence, lambda skies, _: td.search(skies, "E1", [0.3])])
+def test_every_way_to_a_bayes_factor_refuses_nan(claim):
+    with pytest.raises(td.InputError, match="NaN"):
+        claim(rotated(COVER, 1) * np.complex64("nan"), TORUS).compute()
 
 
 def test_a_full_sky_gets_its_bayes_factors():

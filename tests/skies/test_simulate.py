@@ -7,7 +7,7 @@ from distributed.protocol import pickle
 
 import topodask as td
 from topodask.skies import recipes, schema
-from topodask.skies.simulate import choose_method, estimate_cost
+from topodask.skies.recipes import choose_method, make_recipe
 from topodask.sphere.harmonics import to_real
 
 TORUS, SMALL, COVER = td.manifold("E1", L=0.9), td.manifold("E1", L=0.1), td.manifold("E18")
@@ -103,10 +103,10 @@ def test_auto_prefers_the_exact_method():
 
 
 def test_estimates_grow_with_the_work_but_memory_does_not():
-    few, many = (estimate_cost(SMALL, n=n, lmax=30, **PAPER) for n in (2048, 20_480))
-    assert many.cpu_seconds == pytest.approx(10 * few.cpu_seconds)
-    assert many.peak_bytes == few.peak_bytes
-    assert estimate_cost(TORUS, n=1, lmax=100).peak_bytes > 8 * 10197**2 / 48
+    few, many = (make_recipe(SMALL, lmax=30, **PAPER).cost(n) for n in (2048, 20_480))
+    assert many.seconds == pytest.approx(10 * few.seconds)
+    assert many.memory == few.memory
+    assert make_recipe(TORUS, lmax=100).cost(1).memory > 8 * 10197**2 / 48
 
 
 @pytest.mark.parametrize(

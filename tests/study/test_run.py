@@ -9,10 +9,12 @@ import pytest
 from distributed import Client
 
 import topodask as td
+from topodask.files import slug
+from topodask.resources import Capacity
 from topodask.study import stages, workflow
-from topodask.study.folder import StudyFolder, slug
+from topodask.study.folder import StudyFolder
 from topodask.study.load import load_study
-from topodask.study.plan import Capacity, plan_study
+from topodask.study.plan import plan_study
 from topodask.study.progress import Display
 from topodask.study.status import study_status
 

@@ -3,7 +3,7 @@ import pytest
 
 import topodask as td
 from topodask.cosmology.transfer import transfer_functions
-from topodask.theory.convergence import cutoff_divergence
+from topodask.theory.convergence import mode_sum_divergence
 from topodask.theory.cutoffs import SmoothCutoff, bare_cutoff
 
 COSMOLOGY = td.Cosmology()
@@ -21,19 +21,19 @@ COSMOLOGY = td.Cosmology()
     ids=str,
 )
 def test_the_default_cutoff_has_converged(space, lmax, fields):
-    assert cutoff_divergence(space, COSMOLOGY, lmax, fields) < 0.05
+    assert mode_sum_divergence(space, COSMOLOGY, lmax, fields) < 0.05
 
 
 def test_the_default_cutoff_follows_a_tabulated_spectrum():
     k = np.geomspace(1e-5, 0.3, 200)
     blue = td.Cosmology(primordial=np.column_stack([k, 2e-9 * (1 + (k / 0.02) ** 2)]))
-    assert cutoff_divergence(td.manifold("E1", L=0.3), blue, 8) < 0.05
+    assert mode_sum_divergence(td.manifold("E1", L=0.3), blue, 8) < 0.05
 
 
 def test_the_divergence_sees_a_cutoff_that_is_too_low():
     paper = bare_cutoff(transfer_functions(COSMOLOGY, 20), 0.99).kmax
     assert (
-        cutoff_divergence(td.manifold("E1", L=0.05), COSMOLOGY, 20, cutoff=SmoothCutoff(paper / 2, paper))
+        mode_sum_divergence(td.manifold("E1", L=0.05), COSMOLOGY, 20, cutoff=SmoothCutoff(paper / 2, paper))
         > 10
     )
 

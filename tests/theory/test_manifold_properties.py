@@ -15,7 +15,7 @@ from scipy.stats import ortho_group
 import topodask as td
 from topodask.cosmology.transfer import transfer_functions
 from topodask.sphere.harmonics import real_harmonics, real_lm, real_size
-from topodask.theory.covariance import real_covariance, unit_variance, whiten
+from topodask.theory.covariance import inverse_amplitudes, normalized, real_covariance
 
 COSMOLOGY, LMAX = td.Cosmology(), 4
 TOLERANCE = 1e-4
@@ -42,7 +42,7 @@ def drawn(name, seed, size=0.6):
 @functools.cache
 def whitened(space, split=None):
     matrix = real_covariance(space, COSMOLOGY, LMAX, "TE", split=split)
-    return whiten(matrix, transfer_functions(COSMOLOGY, LMAX, "TE")).dense()
+    return normalized(matrix, transfer_functions(COSMOLOGY, LMAX, "TE")).dense()
 
 
 def changed(space, **changes):
@@ -268,5 +268,5 @@ def test_the_matrix_is_that_of_the_skies_of_an_invariant_field(name, seed):
     tail = transfer.spectra(lambda k: 1 - summed_share(k))[..., ell]
     expected = skies @ skies.conj().T + np.block([[np.diag(pair) for pair in row] for row in tail])
 
-    unit = np.outer(unit_variance(transfer), unit_variance(transfer))
+    unit = np.outer(inverse_amplitudes(transfer), inverse_amplitudes(transfer))
     assert distance(td.covariance(space, lmax=LMAX, fields="TE").values * unit, expected * unit) < 5e-3

@@ -74,7 +74,8 @@ def submit(
 ) -> None:
     """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number."""
     from ..cluster import submit as batch
-    from ..study.plan import Capacity, plan_study
+    from ..resources import Capacity
+    from ..study.plan import plan_study
 
     # A refusal should come now, and not after the wait in the queue.
     plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))

@@ -47,18 +47,23 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
 
     from ..cluster.profile import load_profile
     from ..cluster.settings import capacity
-    from ..study.plan import Capacity, plan_study
-    from ..study.progress import duration, plain_console, size
+    from ..study.plan import plan_study
+    from ..study.progress import plain_console
+    from ..wording import duration, size_text
 
     profile = load_profile(cluster or "local")
-    sized = plan_study(study, out, capacity=Capacity.declared(capacity(profile), is_here=profile.cpu is None))
+    sized = plan_study(study, out, capacity=capacity(profile))
     table = Table("Stage", box=None, pad_edge=False)
     for heading in ["Skies", "Memory", "Disk", "CPU time"]:
         table.add_column(heading, justify="right", no_wrap=True)
     for step in sized.steps:
         time = "done" if step.done else duration(step.cost.seconds)
         table.add_row(
-            step.stage.name, f"{step.stage.rows:,}", size(step.cost.memory), size(step.cost.disk), time
+            step.stage.name,
+            f"{step.stage.rows:,}",
+            size_text(step.cost.memory),
+            size_text(step.cost.disk),
+            time,
         )
     plain_console().print(table)
     click.echo(sized.summary())

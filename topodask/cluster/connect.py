@@ -19,7 +19,7 @@ from . import service
 from .folder import ClusterFolder
 from .local import any_free_port, local_cluster
 from .profile import Profile, load_profile
-from .settings import TOPIC, ClusterError, capacity, dask_settings
+from .settings import TOPIC, ClusterError, dask_settings, publish_capacity
 from .targets import Running, find_target
 
 
@@ -111,7 +111,7 @@ def _start_local(profile: Profile, owned: ExitStack) -> Connection:
         # The key stays in memory: only this process and its workers need it, and it ends with them.
         cluster = local_cluster(profile, Security.temporary(), silence_logs=logging.ERROR)
     owned.enter_context(cluster)
-    cluster.scheduler.set_metadata([TOPIC], capacity(profile))
+    publish_capacity(cluster.scheduler, profile)
     return Connection(cluster, owned)
 
 

@@ -1,5 +1,6 @@
 """A cluster of worker processes on this machine, on loopback and with mutual TLS."""
 
+import logging
 import os
 import signal
 import sys
@@ -12,11 +13,13 @@ from typing import Any
 from distributed import LocalCluster, Nanny, Security, Worker
 from distributed.core import Status
 
+from ..errors import InputError
+from ..resources import LOOPBACK
 from .dashboard import status_page
 from .profile import Profile
 from .scheduler import scheduler_options
 from .scratch import private_scratch
-from .settings import LOOPBACK, thread_environment
+from .settings import thread_environment
 
 
 @contextmanager
@@ -36,11 +39,17 @@ def _spawning(variables: list[str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def _is_no_refusal(record: logging.LogRecord) -> bool:
+    """Workers log to the user's terminal, where the driver gives a refusal of bad input in one line."""
+    return f"{InputError.__name__}(" not in record.getMessage()
+
+
 class _UninterruptedWorker(Worker):
     """Ctrl-C and a notebook's interrupt reach the whole process group, but are meant for the driver."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        logging.getLogger("distributed.worker").addFilter(_is_no_refusal)
         super().__init__(*args, **options)
 
 

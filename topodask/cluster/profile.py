@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, one_of, whole_number
-from ..files import memory_limit
+from ..resources import own_capacity
 from ..yaml_files import read_yaml
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "profiles").glob("*.yaml"))}
@@ -152,7 +152,7 @@ def _local(workers: int | None = None, threads: int | None = None, memory: int |
     return LocalWorkers(
         workers=workers,
         threads=threads or max(1, CPU_COUNT // workers),
-        memory=memory or min(MEMORY_LIMIT // workers, memory_limit()),
+        memory=memory or min(MEMORY_LIMIT // workers, int(own_capacity().memory)),
     )
 
 

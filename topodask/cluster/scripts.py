@@ -9,10 +9,11 @@ from typing import Any
 from dask_jobqueue.slurm import SLURMJob
 
 from ..errors import InputError
+from ..resources import LOOPBACK
 from . import scratch, slurm
 from .folder import ClusterFolder
 from .profile import JobOptions
-from .settings import LOOPBACK, thread_environment
+from .settings import thread_environment
 
 _DRIVER = """\
 {shebang}

@@ -19,6 +19,7 @@ from distributed import Scheduler
 from distributed.core import Status
 
 from ..errors import TopodaskError
+from ..resources import LOOPBACK
 from . import slurm
 from .dashboard import status_page
 from .folder import ClusterFolder
@@ -26,7 +27,7 @@ from .local import any_free_port, local_cluster
 from .pool import Pool
 from .profile import Profile, load_profile
 from .scheduler import scheduler_options
-from .settings import LOOPBACK, TOPIC, ClusterError, capacity, dask_settings
+from .settings import ClusterError, dask_settings, publish_capacity
 
 _STEP = 0.5  # seconds
 
@@ -77,7 +78,7 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
         loop.add_reader(sys.stdin, parent_ended)
 
     async with _scheduler(profile, folder) as scheduler:
-        scheduler.set_metadata([TOPIC], capacity(profile))
+        publish_capacity(scheduler, profile)
         scheduler.handlers["stop_cluster"] = lambda: stop.set()
         pools = _pools(profile, scheduler, folder)
         contact = {"address": scheduler.address, "host": socket.gethostname(), "pid": os.getpid()}

@@ -9,9 +9,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from ..resources import LOOPBACK
 from . import slurm
 from .folder import POOLS, ClusterFolder, last_line
-from .settings import LOOPBACK, ClusterError
+from .settings import ClusterError
 
 _STOP_SECONDS = 60
 

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from ..errors import TopodaskError
+from ..resources import METADATA_KEY, Capacity
 from .profile import Profile
 
-LOOPBACK = "127.0.0.1"
-# The scheduler's metadata key for `capacity`, and its event topic for messages to users.
+# The scheduler's event topic for messages to users.
 TOPIC = "topodask"
 
 # OpenMP's variable also governs CAMB, XGBoost and scikit-learn. The libraries read these when they load.
@@ -54,14 +54,14 @@ def dask_settings(profile: Profile) -> dict[str, Any]:
     }
 
 
-def capacity(profile: Profile) -> dict[str, Any]:
-    """What the cluster can grow to: `workers`, the `threads` and `memory` (bytes) of one, and `gpu`."""
-    if profile.cpu is None:
-        return {**asdict(profile.local), "gpu": False}
-    cpu = profile.cpu
-    return {
-        "workers": cpu.maximum_jobs * cpu.processes,
-        "threads": cpu.threads,
-        "memory": cpu.memory // cpu.processes,
-        "gpu": profile.gpu is not None,
-    }
+def capacity(profile: Profile) -> Capacity:
+    """What the cluster can grow to."""
+    if (cpu := profile.cpu) is None:
+        return Capacity(**asdict(profile.local), is_here=True)
+    workers, memory = cpu.maximum_jobs * cpu.processes, cpu.memory // cpu.processes
+    return Capacity(workers, cpu.threads, memory, gpu=profile.gpu is not None)
+
+
+def publish_capacity(scheduler: Any, profile: Profile) -> None:
+    """Tell every client of this scheduler, for `current_capacity` to read."""
+    scheduler.set_metadata([METADATA_KEY], asdict(capacity(profile)))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import camb
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import spherical_jn
 
+from ..aliases import Array, Arrays, Floats
 from ..errors import InputError
 
 _one_at_a_time = threading.Lock()  # CAMB's Fortran keeps global state
@@ -34,8 +34,8 @@ _HUBBLE_REDSHIFTS = np.array([0, 0.5, 2, 10, 100, 1e3, 1e4, 1e5])
 class Sky(NamedTuple):
     """What CAMB predicts for some parameters."""
 
-    background: NDArray[np.float64]  # τ₀, the distance to last scattering, and H at some redshifts
-    spectra: NDArray[np.float64]  # unlensed scalar C_ℓ in µK², as (TT, EE or TE, ℓ from 2)
+    background: Floats  # τ₀, the distance to last scattering, and H at some redshifts
+    spectra: Floats  # unlensed scalar C_ℓ in µK², as (TT, EE or TE, ℓ from 2)
 
 
 @contextlib.contextmanager
@@ -75,7 +75,7 @@ def distances(expansion: dict[str, Any]) -> dict[str, float]:
     return {"today": background.tau0, "last_scattering": background.tau_maxvis}
 
 
-def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
+def multipoles(expansion: dict[str, Any], lmax: int) -> Arrays:
     """Unlensed scalar Δ_ℓ(k) in µK, as `delta` (T or E, ℓ from 0, k), on CAMB's own `k` in 1/Mpc."""
     parameters = parameters_of(expansion)
     parameters.DoLensing = False
@@ -96,7 +96,7 @@ def multipoles(expansion: dict[str, Any], lmax: int) -> dict[str, NDArray[Any]]:
     return {"k": k, "delta": delta}
 
 
-def _restore_onsets(delta: NDArray[Any], ells: NDArray[Any], x: NDArray[Any]) -> None:
+def _restore_onsets(delta: Array, ells: Array, x: Array) -> None:
     """Continue each Δ_ℓ to low k as j_ℓ(x), x = k times the distance to last scattering.
 
     CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but a torus with a

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Arrays
 from ..cache import cached_arrays
 from ..errors import InputError, brief
 from ..isolation import call_isolated
@@ -53,7 +53,7 @@ def read_arguments(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: no such file")
     settings = _read_settings(path)
 
-    def compare() -> dict[str, NDArray[Any]]:
+    def compare() -> Arrays:
         # CAMB's Fortran answers much bad input by ending its process.
         arguments = call_isolated(f"{__package__}.camb_match:matching_arguments", settings, library="CAMB")
         return {"arguments": np.array(json.dumps(arguments))}

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats
 from ..cache import cached_arrays
 from ..errors import InputError, one_of, real_number, true_or_false, whole_number
 from ..isolation import call_isolated
@@ -146,7 +146,7 @@ class Cosmology:
         """2τ₀ in Mpc. Observers farther apart than this see nothing in common."""
         return 2 * _conformal_times(self)[0]
 
-    def primordial_power(self, k: NDArray[Any]) -> NDArray[np.float64]:
+    def primordial_power(self, k: Array) -> Floats:
         """P(k) at k in 1/Mpc. A table is linear in ln k and ln P, and flat beyond its ends."""
         if self.primordial is not None:
             return interpolate(self.primordial, k)
@@ -161,7 +161,7 @@ class Cosmology:
 
 @functools.cache
 def _conformal_times(cosmology: Cosmology) -> tuple[float, float]:
-    def compute() -> dict[str, NDArray[Any]]:
+    def compute() -> Arrays:
         # CAMB's time of peak visibility moves by 0.1 Mpc with what it has run before in the same process.
         times = call_isolated("topodask.cosmology.boltzmann:distances", cosmology.expansion, library="CAMB")
         return {name: np.array(time) for name, time in times.items()}

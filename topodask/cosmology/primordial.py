@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Floats
 from ..errors import InputError, brief
 from ..text_files import read_text
 
@@ -43,7 +43,7 @@ def spectrum_table(source: Any) -> Table:
     return tuple(map(tuple, table.tolist()))
 
 
-def interpolate(table: Table, k: NDArray[Any]) -> NDArray[np.float64]:
+def interpolate(table: Table, k: Array) -> Floats:
     """P(k), linear in ln k and ln P between rows, and flat beyond the ends."""
     return np.exp(np.interp(np.log(k), *np.log(table).T))
 

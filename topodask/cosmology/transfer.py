@@ -8,21 +8,20 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats
 from ..cache import cached_arrays
-from ..errors import one_of, whole_number
-from ..sphere.harmonics import FIELDS, LMIN
+from ..errors import whole_number
+from ..sphere.fields import checked_fields
+from ..sphere.harmonics import LMIN
 from .parameters import Cosmology
 
 MAX_LMAX = 300
 _CAMB_LMAX = (100, MAX_LMAX)  # requests share one of these runs
 _PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
-Array = NDArray[np.float64]
 
-
-def quadrature(kmax: float, frequency: float) -> tuple[Array, Array]:
+def quadrature(kmax: float, frequency: float) -> tuple[Floats, Floats]:
     """Nodes and weights for ∫₀^kmax dk of a function that oscillates no faster than exp(i k frequency)."""
     edges = np.linspace(0, kmax, math.ceil(kmax * frequency / 90) + 1)  # 32 nodes resolve 90 radians
     edges = np.concatenate([[0], edges[1] / [16, 4], edges[1:]])  # P(k) is not smooth at k = 0
@@ -46,7 +45,7 @@ class Transfer:
         """Where the functions end, about 0.21/Mpc. Less than 1e-4 of C_ℓ lies beyond it, up to ℓ = 300."""
         return float(self._spline.t[-1])
 
-    def at(self, k: NDArray[Any]) -> Array:
+    def at(self, k: Array) -> Floats:
         """√P(k) Δ_ℓ(k) in µK for k > 0 in 1/Mpc, as (field, ℓ from 0, k). It fades out at `kmax`."""
         # A sharp end would ring in real space, far beyond the horizon.
         taper = np.sin(np.pi / 2 * np.clip(10 * (1 - k / self.kmax), 0, 1)) ** 2
@@ -57,21 +56,21 @@ class Transfer:
         return delta
 
     @functools.cached_property
-    def _quadrature(self) -> tuple[Array, Array]:
+    def _quadrature(self) -> tuple[Floats, Floats]:
         oversampling = 2 if self.cosmology.primordial is None else 16  # a table may have sharp features
         return quadrature(self.kmax, oversampling * self.cosmology.horizon_diameter)
 
     @property
-    def k(self) -> Array:
+    def k(self) -> Floats:
         """Nodes for integrals over k of a product of two transfer functions."""
         return self._quadrature[0]
 
     @property
-    def dlnk(self) -> Array:
+    def dlnk(self) -> Floats:
         """The weights of those nodes, for ∫dk/k."""
         return self._quadrature[1] / self.k
 
-    def spectra(self, weight: Callable[[Array], Array] | None = None) -> Array:
+    def spectra(self, weight: Callable[[Floats], Floats] | None = None) -> Floats:
         """C_ℓ = 4π ∫dk/k P Δ_ℓ Δ_ℓ weight(k) in µK², as (field, field, ℓ from 0)."""
         if weight is None:
             return self._spectra
@@ -79,7 +78,7 @@ class Transfer:
         return 4 * np.pi * np.einsum("flk,glk->fgl", delta * (weight(self.k) * self.dlnk), delta)
 
     @functools.cached_property
-    def _spectra(self) -> Array:
+    def _spectra(self) -> Floats:
         spectra = self.spectra(np.ones_like)
         spectra.flags.writeable = False
         return spectra
@@ -87,7 +86,7 @@ class Transfer:
 
 def transfer_functions(cosmology: Cosmology, lmax: int, fields: str = "T") -> Transfer:
     """The transfer functions, from memory, from the disk cache, or from CAMB."""
-    return _transfer(cosmology, whole_number("lmax", lmax, LMIN, MAX_LMAX), one_of("fields", fields, FIELDS))
+    return _transfer(cosmology, whole_number("lmax", lmax, LMIN, MAX_LMAX), checked_fields(fields))
 
 
 @functools.lru_cache(maxsize=16)
@@ -96,7 +95,7 @@ def _transfer(cosmology: Cosmology, lmax: int, fields: str) -> Transfer:
 
     camb_lmax = min(limit for limit in _CAMB_LMAX if limit >= lmax)
 
-    def compute() -> dict[str, NDArray[Any]]:
+    def compute() -> Arrays:
         from . import boltzmann
 
         table = boltzmann.multipoles(cosmology.expansion, camb_lmax)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .groups import turn_about_z
+from ..sphere.turns import turn_about_z
 
 ANGLES = {"alpha": 90.0, "beta": 90.0, "gamma": 0.0, "twist": 0.0}
 RATIOS = {"r_x": 0.5, "r_y": 0.5, "r_z": 0.5}

@@ -1,34 +1,24 @@
 """Discrete groups of isometries of flat space: their lattices, cosets, clones and symmetries."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Array, Floats, Integers
 from ..errors import InputError
 
-Array = NDArray[np.float64]
-Isometry = tuple[Array, Array]
+Isometry = tuple[Floats, Floats]
 """(M, T), acting as x → Mx + T."""
 
 TOLERANCE = 1e-7
-SIGN_FLIPS = [np.diag(signs) for signs in itertools.product((1.0, -1.0), repeat=3)]
 _MAX_COSETS = 48
 
 
-def turn_about_z(degrees: float) -> Array:
-    """The anticlockwise rotation about z."""
-    from scipy.special import cosdg, sindg  # exact at right angles
-
-    return np.array([[cosdg(degrees), -sindg(degrees), 0], [sindg(degrees), cosdg(degrees), 0], [0, 0, 1]])
-
-
-def lattice_points(basis: Array, radius: float, centre: Array | float = 0.0) -> NDArray[np.int64]:
+def lattice_points(basis: Floats, radius: float, centre: Floats | float = 0.0) -> Integers:
     """All integer n, as (count, rank), with |(n − centre) · basis| ≤ radius, in lexicographic order."""
     rank = len(basis)
     # With this triangular form of the metric, each coordinate's range follows from the earlier ones.
@@ -47,13 +37,13 @@ def lattice_points(basis: Array, radius: float, centre: Array | float = 0.0) -> 
     return points
 
 
-def _remainder(vectors: Array, basis: Array, dual: Array | None = None) -> Array:
+def _remainder(vectors: Floats, basis: Floats, dual: Floats | None = None) -> Floats:
     """What is left of vectors after taking away a nearby lattice point. Rounding never decides a tie."""
     steps = vectors @ (np.linalg.pinv(basis) if dual is None else dual)
     return vectors - np.floor(steps + 0.5 - TOLERANCE) @ basis
 
 
-def _reduced(basis: Array) -> Array:
+def _reduced(basis: Floats) -> Floats:
     """Short, nearly orthogonal vectors that span the same lattice."""
     basis = basis.copy()
     while True:
@@ -68,7 +58,7 @@ def _reduced(basis: Array) -> Array:
             return basis
 
 
-def _lattice_basis(vectors: Sequence[Array], zero: float) -> Array:
+def _lattice_basis(vectors: Sequence[Floats], zero: float) -> Floats:
     """A basis of the vectors' lattice, by Euclid's algorithm. Lengths below `zero` are rounding."""
     basis = np.zeros((0, 3))
     for vector in vectors:
@@ -96,9 +86,9 @@ class Group:
     A screw through an awkward angle has no useful lattice: its "cosets" are the powers that matter.
     """
 
-    lattice: Array
-    rotations: Array
-    translations: Array
+    lattice: Floats
+    rotations: Floats
+    translations: Floats
 
     @property
     def rank(self) -> int:
@@ -111,20 +101,20 @@ class Group:
         return math.sqrt(np.linalg.det(self.lattice @ self.lattice.T))
 
     @functools.cached_property
-    def _dual(self) -> NDArray[Any]:
+    def _dual(self) -> Array:
         return np.linalg.pinv(self.lattice)
 
     @property
-    def reciprocal(self) -> Array:
+    def reciprocal(self) -> Floats:
         """The rows b_i in the lattice's span with b_i · a_j = 2π δ_ij."""
         return 2 * np.pi * self._dual.T
 
-    def seen_from(self, observer: Array, scale: float = 1.0) -> "Group":
+    def seen_from(self, observer: Floats, scale: float = 1.0) -> "Group":
         """The same group with the origin at `observer` and then all lengths times `scale`. −1 mirrors it."""
         translations = _remainder(self.rotations @ observer + self.translations - observer, self.lattice)
         return Group(abs(scale) * self.lattice, self.rotations, scale * translations)
 
-    def clones(self, coset: int, radius: float) -> Array:
+    def clones(self, coset: int, radius: float) -> Floats:
         """The origin's images under one coset, within `radius` of it, as (count, 3)."""
         shift = self.translations[coset]
         # With the longest vector first, a long thin cell has few layers to search.
@@ -143,7 +133,7 @@ class Group:
         distances = np.linalg.norm(np.vstack(clones), axis=1)
         return float(distances[distances > 0].min())
 
-    def shape(self) -> Array:
+    def shape(self) -> Floats:
         """Lengths and angles that equal groups share, however they are generated, turned or mirrored.
 
         They are the lattice's successive minima and its cell, and for each coset the trace of its matrix
@@ -157,18 +147,18 @@ class Group:
         cell = self.cell_volume ** (1 / max(self.rank, 1))
         return np.concatenate([minima, [cell], np.sort(np.reshape(cosets, (-1, 2)), axis=0).ravel()])
 
-    def holds(self, translations: Array) -> NDArray[np.bool_]:
+    def holds(self, translations: Floats) -> NDArray[np.bool_]:
         """Whether each vector (..., 3) is one of the lattice's."""
         lengths = np.linalg.norm(np.vstack([self.lattice, self.translations[1:]]), axis=1)
         zero = TOLERANCE * (lengths[: self.rank] if self.rank else lengths).min(initial=math.inf)
         return np.linalg.norm(_remainder(translations, self.lattice, self._dual), axis=-1) <= zero
 
-    def keeps_clones(self, turn: Array, coset: int) -> bool:
+    def keeps_clones(self, turn: Floats, coset: int) -> bool:
         """Whether an orthogonal map takes the origin's images under one coset to themselves."""
         shift = self.translations[coset]
         return bool(self.holds(np.vstack([self.lattice @ turn.T, turn @ shift - shift])).all())
 
-    def has_symmetry(self, turn: Array) -> bool:
+    def has_symmetry(self, turn: Floats) -> bool:
         """Whether an orthogonal map about the origin keeps the group, and so the covariance."""
         if not self.holds(self.lattice @ turn.T).all():
             return False
@@ -184,7 +174,7 @@ def _compose(outer: Isometry, inner: Isometry) -> Isometry:
     return outer[0] @ inner[0], outer[0] @ inner[1] + outer[1]
 
 
-def _axis_projector(rotation: Array) -> Array:
+def _axis_projector(rotation: Floats) -> Floats:
     """The projector on the directions that an orthogonal map leaves alone."""
     _, values, rows = np.linalg.svd(rotation - np.eye(3))
     return rows[values < TOLERANCE].T @ rows[values < TOLERANCE]
@@ -225,7 +215,7 @@ def generate(generators: Sequence[Isometry], lss_diameter: float) -> Group:
     return Group(lattice, rotations, _remainder(shifts, lattice))
 
 
-def _fixed_points(rotation: Array) -> InputError:
+def _fixed_points(rotation: Floats) -> InputError:
     return InputError(
         f"the group has fixed points, so it gives no manifold: an element with the matrix "
         f"{(rotation.round(3) + 0.0).tolist()} does not advance along its axis or mirror"

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Floats
 from ..sphere.harmonics import LMIN
-
-Array = NDArray[np.float64]
 
 PARTS = ("temperature", "polarization", "polarization, less what the temperature predicts,")
 """What is tested. Skies without E have the first alone."""
@@ -34,7 +32,7 @@ def bands(lmax: int) -> tuple[range, ...]:
 
 
 @functools.cache
-def _modes(lmax: int) -> Array:
+def _modes(lmax: int) -> Floats:
     """How many coefficients each ℓ gives to each band, as (ℓ from 0, band)."""
     return np.array(
         [[2.0 * ell + 1 if ell in band else 0 for band in bands(lmax)] for ell in range(lmax + 1)]
@@ -45,12 +43,12 @@ def _modes(lmax: int) -> Array:
 class Envelope:
     """The `mean` spectra (field, field, ℓ) of `count` skies of one kind, and ν as `freedom` (part, band)."""
 
-    mean: Array
-    freedom: Array
+    mean: Floats
+    freedom: Floats
     count: int
 
     @classmethod
-    def around(cls, spectra: Array) -> Self:
+    def around(cls, spectra: Floats) -> Self:
         """The envelope of independent skies' measured spectra (sky, field, field, ℓ)."""
         mean = spectra.mean(axis=0)
         variance = _powers(spectra, mean).var(axis=0)
@@ -62,11 +60,11 @@ class Envelope:
     def lmax(self) -> int:
         return self.mean.shape[-1] - 1
 
-    def powers(self, spectra: Array) -> Array:
+    def powers(self, spectra: Floats) -> Floats:
         """q as (sky, part, band)."""
         return _powers(spectra[..., : self.lmax + 1], self.mean)
 
-    def deviations(self, spectra: Array) -> Array:
+    def deviations(self, spectra: Floats) -> Floats:
         """How many σ each q lies from 1, as (sky, part, band)."""
         q = self.powers(spectra)
         log_q = np.log(q)
@@ -78,12 +76,12 @@ class Envelope:
         spare = max(self.count - 1, 1)
         return np.sign(log_q) * np.sqrt(spare * np.log1p(squares / spare))
 
-    def worst(self, spectra: Array) -> Array:
+    def worst(self, spectra: Floats) -> Floats:
         """Each sky's largest deviation of either sign."""
         return abs(self.deviations(spectra)).max(axis=(1, 2))
 
 
-def _powers(spectra: Array, mean: Array) -> Array:
+def _powers(spectra: Floats, mean: Floats) -> Floats:
     fields, lmax = len(mean), mean.shape[-1] - 1
     strongest = np.einsum("ffl->fl", mean).max(axis=1)
     floor = np.diag(_ROUNDING * strongest + np.finfo(np.float32).tiny)[..., None]
@@ -97,7 +95,7 @@ def _powers(spectra: Array, mean: Array) -> Array:
     return np.maximum(averaged, np.finfo(float).tiny).reshape(*by_ell.shape[:2], modes.shape[1])
 
 
-def _unit_mixtures(mean: Array) -> Array:
+def _unit_mixtures(mean: Floats) -> Floats:
     """The weights (part, field, ℓ) that make each of `PARTS` from the fields, with unit variance."""
     alone = np.eye(len(mean))[..., None] / np.sqrt(np.einsum("ffl->fl", mean))
     # Row f of the inverse Cholesky factor is what the earlier fields do not predict of field f.

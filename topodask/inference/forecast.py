@@ -1,87 +1,22 @@
-"""The size of a manifold as one sky tells it, and forecasts of what any sky could tell."""
+"""Forecasts of what any sky could tell of a manifold."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import dask
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ..aliases import Array
 from ..cosmology.parameters import Cosmology
-from ..errors import InputError, real_number, whole_number
-from ..geometry.manifolds import Manifold, manifold
+from ..errors import real_number, whole_number
+from ..geometry.manifolds import manifold
 from ..skies.simulate import simulate
 from ..theory.interface import checked, kl_divergence
 from .evidence import evidence
-
-Family = str | Callable[[float], Manifold]
-"""A topology's name, whose `L` is the size, or a function from a size to a manifold."""
+from .sizes import Family, by_size
 
 _RESAMPLES = 200
-
-
-def by_size(family: Family, sizes: ArrayLike) -> dict[float, Manifold]:
-    """The family's manifold at each of the sizes, which must rise."""
-    grid = [real_number("sizes", size, positive=True) for size in np.ravel(np.array(sizes, object))]
-    if not grid or (np.diff(grid) <= 0).any():
-        raise InputError(f"sizes must be one or more numbers in rising order, not {sizes!r}")
-    return {size: family(size) if callable(family) else manifold(family, L=size) for size in grid}
-
-
-def size_posterior(
-    skies: xr.Dataset,
-    family: Family,
-    sizes: ArrayLike,
-    *,
-    prior: ArrayLike | None = None,
-    level: float = 0.95,
-    **options: Any,
-) -> xr.Dataset:
-    """Each sky's `posterior` over a grid of sizes `L`, given that the manifold is one of them. Lazy.
-
-    `prior` holds a weight for each size; the default is equal weights. `credible` marks the fewest sizes that
-    hold `level` of the posterior, `lower` and `upper` are their extremes, and `best` is the most probable.
-    `log_bayes_factor` is each size's against E18, and `log_evidence` the whole family's. `options` go to
-    `evidence`. Below L = 1 the likelihood is about 0.005 wide in L, and a coarser grid can step over it.
-    """
-    manifolds = by_size(family, sizes)
-    level = real_number("level", level, positive=True, high=1)
-    weights = np.ones(len(manifolds)) if prior is None else np.asarray(prior, float)
-    if (
-        weights.shape != (len(manifolds),)
-        or not (np.isfinite(weights) & (weights >= 0)).all()
-        or not weights.any()
-    ):
-        raise InputError(f"prior must be {len(manifolds)} finite weights, one for each size, none negative")
-    with np.errstate(divide="ignore"):
-        log_prior = np.log(weights / weights.sum())
-    factors = evidence(skies, manifolds, **options).log_bayes_factor.rename(model="L")
-    total, posterior, credible = xr.apply_ufunc(
-        _posterior,
-        factors,
-        kwargs={"log_prior": log_prior, "level": level},
-        input_core_dims=[["L"]],
-        output_core_dims=[[], ["L"], ["L"]],
-        output_dtypes=[float, float, bool],
-        dask="parallelized",
-    )
-    variables = {
-        "posterior": posterior,
-        "credible": credible,
-        "log_bayes_factor": factors,
-        "log_evidence": total,
-    }
-    chosen = factors["L"].where(credible)
-    limits = {"best": posterior.idxmax("L"), "lower": chosen.min("L"), "upper": chosen.max("L")}
-    return xr.Dataset(variables | limits, attrs={"level": level})
-
-
-def _posterior(factors: NDArray[Any], log_prior: NDArray[Any], level: float) -> tuple[NDArray[Any], ...]:
-    total = np.logaddexp.reduce(factors + log_prior, axis=-1)
-    posterior = np.exp(factors + log_prior - total[..., None])
-    likelier = np.einsum("...ij,...j->...i", posterior[..., None, :] > posterior[..., None], posterior)
-    return total, posterior, likelier < level
 
 
 def forecast(
@@ -129,7 +64,7 @@ def forecast(
     )
 
 
-def _rates(logs: NDArray[Any], false_alarm: float) -> tuple[float, float, float]:
+def _rates(logs: Array, false_alarm: float) -> tuple[float, float, float]:
     """Detection rate, accuracy and threshold, from the log Bayes factors of equally many skies of each kind.
 
     Given its factor B, a sky is the manifold's with probability B/(1 + B). Counting each sky by those shares,
@@ -143,7 +78,7 @@ def _rates(logs: NDArray[Any], false_alarm: float) -> tuple[float, float, float]
     return float(rate), float(expit(abs(logs)).mean()), float(threshold)
 
 
-def _rates_with_errors(logs: NDArray[Any], false_alarm: float, seed: int) -> dict[str, float]:
+def _rates_with_errors(logs: Array, false_alarm: float, seed: int) -> dict[str, float]:
     random, halves = np.random.default_rng(seed), logs.reshape(2, -1)
     resampled = [
         np.concatenate([random.choice(half, len(half)) for half in halves]) for _ in range(_RESAMPLES)

@@ -6,17 +6,17 @@ A Bayes factor, a p-value or a label only compares hypotheses. It says nothing t
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from ..aliases import Array, Floats
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
 from ..geometry.manifolds import Manifold
-from ..skies.instrument.response import Telescope, response
+from ..skies.instrument.response import Response
+from ..sphere.fields import FIELDS
 from ..sphere.harmonics import LMIN, from_real
 from ..sphere.rotation import rotate_real, uniform_angles
 from ..sphere.spectra import measured_spectra
@@ -25,8 +25,6 @@ from ..theory.cutoffs import bare_cutoff
 from ..theory.modes import ModeSum
 from ..theory.sampling import covariance_factor, draw_correlated, draw_isotropic
 from .envelope import PARTS, Envelope, bands
-
-Array = NDArray[np.float64]
 
 SIMULATIONS = 512
 """The skies that an envelope is made from. They give a band's scatter to about 3%."""
@@ -46,36 +44,36 @@ class Hypothesis:
     cosmology: Cosmology
     lmax: int
     fields: str
-    telescope: Telescope | None = None
+    response: Response | None = None
     power_fraction: float | None = None  # of a mode sum with the paper's cutoff
 
     @property
     def envelope(self) -> Envelope:
         return _envelope(self)
 
-    def p_value(self, spectra: Array) -> Array:
+    def p_value(self, spectra: Floats) -> Floats:
         """The share of its own skies that fit it as badly as each sky of `spectra` does."""
         own = np.sort(self.envelope.worst(self.simulated_spectra()))
         return (1 + len(own) - np.searchsorted(own, self.envelope.worst(spectra))) / (1 + len(own))
 
-    def simulated_spectra(self) -> Array:
+    def simulated_spectra(self) -> Floats:
         """The measured spectra of `SIMULATIONS` of its skies, which are the same at every call."""
         real = self._ideal_skies()
-        if self.telescope:
-            real = self._observed(real, self.telescope)
+        if self.response:
+            real = self._observed(real, self.response)
         return measured_spectra(from_real(real))[..., : self.lmax + 1]
 
-    def _ideal_skies(self) -> NDArray[Any]:
+    def _ideal_skies(self) -> Array:
         """Real vectors (sky, field, real). They stop short of ℓmax where they would be too slow to make."""
         manifold, cosmology, fields, skies = self.manifold, self.cosmology, self.fields, range(SIMULATIONS)
-        lmax = self.telescope.lmax if self.telescope else self.lmax
+        lmax = self.response.lmax if self.response else self.lmax
         if manifold.is_cover:
             real = draw_isotropic(transfer_functions(cosmology, lmax, fields).spectra(), _RANDOM_KEY, skies)
         elif self.power_fraction is None:
             factor = covariance_factor(manifold, cosmology, min(lmax, MAX_COVARIANCE_LMAX), fields)
             real = draw_correlated(factor, _RANDOM_KEY, skies)
         else:
-            if not (self.telescope and self.telescope.mask):  # a mask mixes every ℓ into the low ones
+            if not (self.response and self.response.mask):  # a mask mixes every ℓ into the low ones
                 lmax = min(lmax, _MOST_SUMMED_LMAX)
             cutoff = bare_cutoff(transfer_functions(cosmology, lmax, fields), self.power_fraction)
             real = ModeSum(manifold.group(cosmology), cosmology, lmax, fields, cutoff).slab(
@@ -83,18 +81,18 @@ class Hypothesis:
             )
         return np.ascontiguousarray(real.T).reshape(SIMULATIONS, len(fields), -1)
 
-    def _observed(self, real: NDArray[Any], telescope: Telescope) -> NDArray[Any]:
+    def _observed(self, real: Array, response: Response) -> Array:
         random = np.random.default_rng(_RANDOM_KEY)
-        seen = response(telescope, self.cosmology, self.fields)
-        if telescope.mask is None:
-            deviation = seen.noise_factor.reshape(len(self.fields), -1)[:, : real.shape[-1]]
+        matrices = response.matrices(self.cosmology, self.fields)
+        if response.mask is None:
+            deviation = matrices[1].reshape(len(self.fields), -1)[:, : real.shape[-1]]
             return real + deviation * random.standard_normal(real.shape, np.float32)
         normals = random.standard_normal((len(real), real[0].size), np.float32)
         if not self.manifold.is_cover:
             real = rotate_real(real, uniform_angles(random.random((len(real), 3))))
             # The mask lets in the covering space's power from beyond ℓmax. A small manifold has less there.
             normals *= random.random((len(real), 1), np.float32)
-        return seen.apply(real.reshape(normals.shape), normals).reshape(real.shape)
+        return response.apply(matrices, real.reshape(normals.shape), normals).reshape(real.shape)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -120,7 +118,7 @@ class FitTest:
     count: int
     subject: str
 
-    def __call__(self, alm: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, alm: Array) -> Array:
         """Return the healpy rows (sky, [field,] lm) if all of them fit."""
         spectra = measured_spectra(alm)
         if not np.isfinite(spectra).all():
@@ -138,7 +136,7 @@ def _as_envelope(candidate: Hypothesis | Envelope) -> Envelope:
     return candidate.envelope if isinstance(candidate, Hypothesis) else candidate
 
 
-def _diagnosis(spectra: Array, envelope: Envelope, limit: float) -> str:
+def _diagnosis(spectra: Floats, envelope: Envelope, limit: float) -> str:
     """Where one sky's spectra (field, field, ℓ) fit worst, and what is likely to have caused that."""
     deviations = abs(envelope.deviations(spectra[None])[0])
     part = int((deviations > limit).any(axis=1).argmax())
@@ -159,12 +157,12 @@ def _diagnosis(spectra: Array, envelope: Envelope, limit: float) -> str:
     return f"{found}. The likely cause is {cause}"
 
 
-def _mean_ratio(measured: Array, expected: Array, multipoles: Sequence[int]) -> float:
+def _mean_ratio(measured: Floats, expected: Floats, multipoles: Sequence[int]) -> float:
     ell = np.array(multipoles)
     return float(np.average(measured[ell] / np.maximum(expected[ell], 1e-300), weights=2 * ell + 1))
 
 
-def _temperature_cause(measured: Array, expected: Array, worst_ratio: float) -> str:
+def _temperature_cause(measured: Floats, expected: Floats, worst_ratio: float) -> str:
     lmax = len(measured) - 1
     everything = range(LMIN, lmax + 1)
     overall = _mean_ratio(measured, expected, everything)
@@ -173,7 +171,7 @@ def _temperature_cause(measured: Array, expected: Array, worst_ratio: float) -> 
     # The median, since a few multipoles may have been removed.
     typical = np.median(measured[LMIN:] / np.maximum(expected[LMIN:], 1e-300))
 
-    def misfit(model: Array) -> float:
+    def misfit(model: Floats) -> float:
         """The median of |ln(measured / model)|. Cosmic variance alone leaves it below 0.5."""
         return float(np.median(abs(np.log((measured[LMIN:] + 1e-300) / (model[LMIN:] + 1e-300)))))
 
@@ -181,7 +179,7 @@ def _temperature_cause(measured: Array, expected: Array, worst_ratio: float) -> 
         guesses = {
             f"the unit: the values look like {unit}": ratio * expected for ratio, unit in _UNITS.items()
         }
-        polarization = transfer_functions(Cosmology(), lmax, "TE").spectra()[1, 1]
+        polarization = transfer_functions(Cosmology(), lmax, "".join(FIELDS)).spectra()[1, 1]
         guesses["E modes taken for the temperature"] = polarization
         best = min(guesses, key=lambda guess: misfit(guesses[guess]))
         return best if misfit(guesses[best]) < 2 else "the unit, or a map that is no CMB temperature"

@@ -5,29 +5,27 @@ the sky, over that share of the covering space's. The upper limit of CLs decides
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betaincinv, logsumexp
+
+from ..aliases import Array, Floats, Integers, Record
 
 EXCLUSION_LEVEL = 0.05
 FALSE_ALARM = 0.01
 MONTE_CARLO_TAIL = 0.025
 """The chance that a share counted from simulations lies beyond one of its limits."""
 
-Array = NDArray[np.float64]
-Variables = dict[str, Any]
 
 _BY_SIZE = ("sample", "L")
 
 
-def combined(score: Array) -> Array:
+def combined(score: Floats) -> Floats:
     """One number for all sizes (..., L): the log Bayes factor of their mixture, if the scores are such."""
     return logsumexp(score, axis=-1) - math.log(score.shape[-1])
 
 
-def bounded(log_factor: Array, error: Array) -> Variables:
+def bounded(log_factor: Floats, error: Floats) -> Record:
     """What Bayes factors B prove alone. Their mean is 1 in E18, so p ≤ 1/B by Markov's inequality."""
     cls_upper = bayes_bound(log_factor, error)
     return {
@@ -38,12 +36,12 @@ def bounded(log_factor: Array, error: Array) -> Variables:
     }
 
 
-def bayes_bound(log_factor: Array, error: Array) -> Array:
+def bayes_bound(log_factor: Floats, error: Floats) -> Floats:
     """CLs ≤ B, since CLs is the mean of B over the covering space's skies that score lower."""
     return np.exp((log_factor + 2 * error).clip(max=0))
 
 
-def calibrated(score: Array, cover: Array, own: Array, cls_bound: Array | float = 1.0) -> Variables:
+def calibrated(score: Floats, cover: Floats, own: Floats, cls_bound: Floats | float = 1.0) -> Record:
     """Where the scores fall among those of simulated skies, (n, L), of E18 and of each size."""
     higher = len(cover) - np.searchsorted(np.sort(combined(cover)), combined(score))
     simulated = {"cover_scores": (("cover_sky", "L"), cover), "manifold_scores": (("manifold_sky", "L"), own)}
@@ -71,29 +69,29 @@ def calibrated(score: Array, cover: Array, own: Array, cls_bound: Array | float 
     }
 
 
-def _p_value(as_extreme: NDArray[Any], simulations: int) -> Array:
+def _p_value(as_extreme: Array, simulations: int) -> Floats:
     """The sky itself counts as one more draw, which makes a p-value valid for any number of simulations."""
     return (1 + as_extreme) / (1 + simulations)
 
 
-def _standard_error(share: Array, simulations: int) -> Array:
+def _standard_error(share: Floats, simulations: int) -> Floats:
     return np.sqrt(share * (1 - share) / simulations)
 
 
-def _below(ordered: Array, score: Array) -> NDArray[np.int64]:
+def _below(ordered: Floats, score: Floats) -> Integers:
     """How many of the sorted, simulated scores (n, L) are at most each sky's."""
     pairs = zip(ordered.T, score.T, strict=True)
     return np.stack([np.searchsorted(column, values, side="right") for column, values in pairs], axis=1)
 
 
-def _share_limits(count: NDArray[Any], total: int) -> tuple[Array, Array]:
+def _share_limits(count: Array, total: int) -> tuple[Floats, Floats]:
     """Clopper and Pearson's exact limits on a share."""
     lower = betaincinv(np.maximum(count, 1), total - count + 1, MONTE_CARLO_TAIL)
     upper = betaincinv(count + 1, np.maximum(total - count, 1), 1 - MONTE_CARLO_TAIL)
     return np.where(count > 0, lower, 0.0), np.where(count < total, upper, 1.0)
 
 
-def _cls(score: Array, cover: Array, own: Array) -> Array:
+def _cls(score: Floats, cover: Floats, own: Floats) -> Floats:
     """The lower limit, the estimate and the upper limit of CLs for each sky, from one size's sorted scores.
 
     CLs rises with the score, so a limit that holds at a higher score holds at the sky's own. Far down in

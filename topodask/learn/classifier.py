@@ -7,11 +7,9 @@ import uuid
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats, Integers
 from ..sphere.harmonics import alm_size
-
-Arrays = dict[str, NDArray[Any]]
 
 # An orientation scan takes milliseconds a sky, so a whole chunk would keep other workers idle.
 SCANS_A_TASK = 128
@@ -56,7 +54,7 @@ class Importance:
     `coefficients` is (field, Re or Im, lm) in healpy's order, or None if the model reads no single a_ℓm.
     """
 
-    coefficients: NDArray[np.float64] | None
+    coefficients: Floats | None
     other: dict[str, float]
 
 
@@ -74,7 +72,7 @@ class Classifier(abc.ABC):
         """The library's own object, made from the arrays."""
 
     @abc.abstractmethod
-    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+    def probabilities(self, alm: Array) -> Array:
         """(n, class) for skies (n, field, lm)."""
 
     @abc.abstractmethod
@@ -90,10 +88,10 @@ class Classifier(abc.ABC):
     # The rest is what dask-ml and Dask ask of an estimator that goes into a graph.
 
     @property
-    def classes_(self) -> NDArray[np.int64]:
+    def classes_(self) -> Integers:
         return np.arange(self.design.n_classes)
 
-    def predict_proba(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+    def predict_proba(self, rows: Array) -> Floats:
         """(n, class) for flattened skies (n, field × lm)."""
         if not len(rows):
             return np.empty((0, self.design.n_classes))

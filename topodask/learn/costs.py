@@ -3,8 +3,9 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
+from ..cost import Cost
+from ..inference.so3.costs import scan_cost
 from ..sphere.harmonics import real_size
 from .classifier import Design
 from .features import CoefficientFeatures
@@ -12,12 +13,6 @@ from .features import CoefficientFeatures
 # The features of one block of the blockwise forest.
 BLOCK_BYTES = 2**28
 _MOST_SKETCH_BYTES = 2**31
-
-
-class Cost(NamedTuple):
-    seconds: float  # of one CPU core
-    memory: float  # bytes on one worker
-    disk: float  # bytes of the saved model, and of a network's checkpoint while it is replaced
 
 
 def feature_count(design: Design) -> int:
@@ -33,9 +28,9 @@ def invariant(design: Design, rows: int, most_scanned: int = 500) -> Cost:
     """For cubes, one a class. Without symmetry a scan takes about eight times as long."""
     size = len(design.fields) * real_size(design.lmax) / real_size(30)
     scanned = min(rows / 2, design.n_classes * (design.settings["scanned"] or most_scanned))
-    scans = (scanned + rows / 4) * design.n_classes * 5e-3 * (design.lmax / 30) ** 4
+    scans = scan_cost(design.lmax, len(design.fields), (scanned + rows / 4) * design.n_classes)
     fits = design.n_classes * size**3 + 2e-5 * rows * size**2
-    return Cost(scans + fits, template_bytes(design), design.n_classes * template_bytes(design) / 24)
+    return Cost(fits, template_bytes(design), design.n_classes * template_bytes(design) / 24) + scans
 
 
 def _with_scans(of_trees: Callable[[Design, int], Cost]) -> Callable[[Design, int], Cost]:
@@ -46,7 +41,7 @@ def _with_scans(of_trees: Callable[[Design, int], Cost]) -> Callable[[Design, in
         if not design.scans:
             return of_trees(design, rows)
         scanned = min(rows // 2 + 1, design.n_classes * (design.settings["scanned"] or 2000))
-        return Cost(*map(sum, zip(of_trees(design, scanned), invariant(design, rows, 2000), strict=True)))
+        return invariant(design, rows, 2000) + of_trees(design, scanned)
 
     return cost
 
@@ -90,5 +85,8 @@ def xgboost(design: Design, rows: int) -> Cost:
     # The sketch is gone before the histograms come, one for each leaf and each fork.
     working = max(min(_sketch_bytes(design, rows), _MOST_SKETCH_BYTES), 2 * 16 * bins)
     return Cost(
-        1e-7 * cells + trees * a_tree, 2.5 * matrix_bytes(design, rows) + working, trees * leaves * 70
+        1e-7 * cells + trees * a_tree,
+        2.5 * matrix_bytes(design, rows) + working,
+        trees * leaves * 70,
+        one_task=True,
     )

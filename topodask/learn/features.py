@@ -1,12 +1,12 @@
 """The columns that trees read: Re a_ℓm, then Im a_ℓm, for each field, and then ‖a‖² (section 3.1)."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats, Singles
 from ..sphere.harmonics import LMIN, ORDERINGS, alm_size, healpy_lm, lmax_of, ordering_index
-from .classifier import Arrays, Design, Importance
+from .classifier import Design, Importance
 from .settings import choice, count, switch
 
 TEMPLATE_SETTINGS = {"scanned": count(None), "templates": count(None)}
@@ -14,13 +14,13 @@ SETTINGS = {"features": choice("alm", "invariant"), "ordering": choice(*ORDERING
 SETTINGS |= TEMPLATE_SETTINGS
 
 
-def norm_weights(lmax: int) -> NDArray[np.float32]:
+def norm_weights(lmax: int) -> Singles:
     """How often each stored coefficient counts in ‖a‖². With m > 0 counted once, rotation would change it."""
     ell, m = healpy_lm(lmax)
     return (np.where(m > 0, 2, 1) * (ell >= LMIN)).astype(np.float32)
 
 
-def squared_norm(alm: NDArray[Any]) -> NDArray[np.float64]:
+def squared_norm(alm: Array) -> Floats:
     """Σ |a_ℓm|² over ℓ ≥ 2 and −ℓ ≤ m ≤ ℓ, along the last axis."""
     # No BLAS here: its rounding would depend on the number of rows in a block.
     power = (alm.real**2 + alm.imag**2) * norm_weights(lmax_of(alm.shape[-1]))
@@ -28,16 +28,16 @@ def squared_norm(alm: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def norm_names(fields: str) -> list[str]:
-    return ["norm"] if fields == "T" else [f"norm {field}" for field in fields]
+    return ["norm"] if len(fields) == 1 else [f"norm {field}" for field in fields]
 
 
 class FeatureMap(Protocol):
     count: int
 
-    def __call__(self, alm: NDArray[Any]) -> NDArray[np.float32]:
+    def __call__(self, alm: Array) -> Singles:
         """(n, feature) for skies (n, field, lm)."""
 
-    def explain(self, shares: NDArray[Any]) -> Importance:
+    def explain(self, shares: Array) -> Importance:
         """Name the share of each column."""
 
 
@@ -49,14 +49,14 @@ class CoefficientFeatures:
         self.index = ordering_index(design.lmax, design.settings["ordering"], lmin=LMIN)
         self.count = len(self.fields) * (2 * len(self.index) + self.norm)
 
-    def __call__(self, alm: NDArray[Any]) -> NDArray[np.float32]:
+    def __call__(self, alm: Array) -> Singles:
         chosen = np.take(alm, self.index, axis=-1)
         columns = [part[:, field] for field in range(len(self.fields)) for part in (chosen.real, chosen.imag)]
         if self.norm:
             columns.append(squared_norm(alm))
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
-    def explain(self, shares: NDArray[Any]) -> Importance:
+    def explain(self, shares: Array) -> Importance:
         coefficients = np.zeros((len(self.fields), 2, alm_size(self.lmax)))
         of_coefficients, of_norms = np.split(shares, [2 * len(self.fields) * len(self.index)])
         coefficients[..., self.index] = of_coefficients.reshape(len(self.fields), 2, -1)

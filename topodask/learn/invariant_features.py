@@ -1,13 +1,12 @@
 """Features that no rotation changes: spectra, bipolar power, and scans against learned templates."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Singles
 from ..inference.so3.biposh import batches, coupling
 from ..sphere.harmonics import LMIN, real_lm, to_real
-from .classifier import Arrays, Design, Importance
+from ..sphere.spectra import measured_spectra
+from .classifier import Design, Importance
 from .templates import LearnedTemplates
 
 
@@ -25,13 +24,12 @@ class InvariantFeatures:
         }
         self.count = sum(self.groups.values())
 
-    def __call__(self, alm: NDArray[Any]) -> NDArray[np.float32]:
+    def __call__(self, alm: Array) -> Singles:
         """(n, feature) for skies (n, field, lm)."""
         if not len(alm):
             return np.empty((0, self.count), np.float32)
-        real, (ell, m) = to_real(alm).astype(np.float64), real_lm(self.lmax)
-        products = real[:, self.pairs[0]] * real[:, self.pairs[1]] / (2 * ell + 1)
-        spectra = np.add.reduceat(products, np.flatnonzero(m == -ell), axis=-1)
+        real, (ell, _) = to_real(alm).astype(np.float64), real_lm(self.lmax)
+        spectra = measured_spectra(alm)[:, self.pairs[0], self.pairs[1], LMIN:]
         # Each multipole is scaled to unit power, so that bipolar power says what the spectra do not.
         own = spectra[:, self.pairs[0] == self.pairs[1]][..., ell - LMIN]
         columns = [spectra.reshape(len(alm), -1), self._bipolar_power(real / np.sqrt(own + 1e-30))]
@@ -41,7 +39,7 @@ class InvariantFeatures:
             columns += [_against_the_best_rival(isotropic), _against_the_best_rival(total), log_mean, log_max]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
-    def _bipolar_power(self, real: NDArray[Any]) -> NDArray[Any]:
+    def _bipolar_power(self, real: Array) -> Array:
         """Σ |A^LM_ℓℓ′|² for each parity of ℓ + ℓ′ and each L."""
         power = np.empty((len(real), 2, 2 * self.lmax + 1), np.float32)
         for rows in batches(real):
@@ -51,7 +49,7 @@ class InvariantFeatures:
                     power[rows, parity, degree] = 2 * by_order.sum(axis=0) - by_order[0]
         return power.reshape(len(real), -1)
 
-    def explain(self, shares: NDArray[Any]) -> Importance:
+    def explain(self, shares: Array) -> Importance:
         """The share of each group of columns."""
         parts = np.split(shares, np.cumsum(list(self.groups.values()))[:-1])
         return Importance(
@@ -59,7 +57,7 @@ class InvariantFeatures:
         )
 
 
-def _against_the_best_rival(logs: NDArray[Any]) -> NDArray[Any]:
+def _against_the_best_rival(logs: Array) -> Array:
     """Each column less the highest of the others. A tree cannot take differences itself."""
     second, first = np.sort(logs, axis=1)[:, -2:].T[..., None]
     return logs - np.where(logs == first, second, first)

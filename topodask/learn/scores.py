@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..aliases import Array, Integers
 from ..errors import InputError
 
 _Z_95 = 1.959963984540054
@@ -28,7 +29,7 @@ class Scores:
     accuracy: float
     interval: tuple[float, float]
     log_loss: float
-    confusion: NDArray[np.int64]  # counts; a row is a true class, a column a predicted one
+    confusion: Integers  # counts; a row is a true class, a column a predicted one
     per_class: dict[str, dict[str, Any]]  # accuracy, interval, rows, parents
     roc: dict[str, dict[str, Any]]  # each class against the rest: false_alarm, detection, auc
     calibration: dict[str, list[float]]  # by bin of the top probability: confidence, accuracy, rows
@@ -55,7 +56,7 @@ class Scores:
         return f"<Scores {self}>"
 
 
-def _accuracy(correct: NDArray[np.bool_], parents: NDArray[Any]) -> dict[str, Any]:
+def _accuracy(correct: NDArray[np.bool_], parents: Array) -> dict[str, Any]:
     """Wilson's interval, as if all copies of a parent were right or wrong together."""
     copies = np.unique(parents, return_counts=True)[1]
     trials = float(copies.sum() ** 2 / np.sum(copies**2))  # the number of parents, if all have as many copies
@@ -66,7 +67,7 @@ def _accuracy(correct: NDArray[np.bool_], parents: NDArray[Any]) -> dict[str, An
     return {"accuracy": accuracy, "interval": interval, "rows": len(correct), "parents": len(copies)}
 
 
-def _roc(is_class: NDArray[np.bool_], probability: NDArray[Any]) -> dict[str, Any]:
+def _roc(is_class: NDArray[np.bool_], probability: Array) -> dict[str, Any]:
     from sklearn.metrics import auc, roc_curve
 
     false_alarm, detection, _ = roc_curve(is_class, probability)
@@ -77,7 +78,7 @@ def _roc(is_class: NDArray[np.bool_], probability: NDArray[Any]) -> dict[str, An
     }
 
 
-def _calibration(correct: NDArray[np.bool_], confidence: NDArray[Any]) -> dict[str, list[float]]:
+def _calibration(correct: NDArray[np.bool_], confidence: Array) -> dict[str, list[float]]:
     bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     _, bins, rows = np.unique(bins, return_inverse=True, return_counts=True)
     return {
@@ -87,7 +88,7 @@ def _calibration(correct: NDArray[np.bool_], confidence: NDArray[Any]) -> dict[s
     }
 
 
-def class_indices(labels: ArrayLike, classes: Sequence[str]) -> NDArray[np.int64]:
+def class_indices(labels: ArrayLike, classes: Sequence[str]) -> Integers:
     """The place in `classes` of each label."""
     names, name_of_row = np.unique(np.asarray(labels, str), return_inverse=True)
     if unknown := [name for name in names.tolist() if name not in classes]:

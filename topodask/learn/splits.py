@@ -5,19 +5,16 @@ matter, and aligned skies split exactly as their rotated copies do.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Integers
 from ..errors import InputError
 
 SPLITS = ("parent", "manifold", "row")
 
 
-def shuffled_ranks(
-    truth: NDArray[Any], units: NDArray[Any], seed: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def shuffled_ranks(truth: Array, units: Array, seed: int) -> tuple[Integers, Integers]:
     """For each row, its unit's place in a seeded order of its class's units, and the number of those units.
 
     A unit that appears in several classes is ranked once, in the first of them.
@@ -34,9 +31,7 @@ def shuffled_ranks(
     return ranks[unit_of_row], sizes[home][unit_of_row]
 
 
-def assign(
-    truth: NDArray[Any], units: NDArray[Any], fractions: Sequence[float], seed: int
-) -> NDArray[np.int64]:
+def assign(truth: Array, units: Array, fractions: Sequence[float], seed: int) -> Integers:
     """Each row's part: i for the share `fractions[i]` of its class's units, len(fractions) for the rest."""
     ranks, sizes = shuffled_ranks(truth, units, seed)
     counts = np.maximum(1, np.rint(np.multiply.outer(fractions, sizes)))
@@ -44,15 +39,15 @@ def assign(
 
 
 def split_rows(
-    truth: NDArray[Any],
-    parents: NDArray[Any],
-    manifolds: NDArray[Any],
+    truth: Array,
+    parents: Array,
+    manifolds: Array,
     *,
     classes: Sequence[str],
     by: str,
     fractions: Sequence[float],
     seed: int,
-) -> NDArray[np.int64]:
+) -> Integers:
     """The part of each row, as in `assign`, with every class in every part.
 
     `by="manifold"` holds out whole manifolds of the classes that have several: `manifolds` holds a key

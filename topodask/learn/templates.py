@@ -8,18 +8,17 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats, Integers
 from ..errors import InputError
-from ..geometry.groups import turn_about_z
-from ..inference.likelihood import QuadraticForm, gaussian_ratio
 from ..inference.so3.orientations import Orientations, Template, average_over_orientations
-from ..sphere.blocks import BlockMatrix, Matrix
+from ..sphere.blocks import BlockMatrix, QuadraticForm
 from ..sphere.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
 from ..sphere.rotation import euler_to_matrix
+from ..sphere.spectra import mean_over_m
 from ..sphere.symmetry import AxialSymmetry, turn_by
-from ..theory.divergence import mix_fields, whitening
-from .classifier import Arrays
+from ..sphere.turns import turn_about_z
+from ..theory.divergence import gaussian_ratio, mix_fields, whitening_weights
 
 FOLDS = 4
 
@@ -31,14 +30,14 @@ _FLOOR = 1e-7  # of a whitened eigenvalue: sums in single precision resolve no l
 class Moments(NamedTuple):
     """Σ x xᵀ over aligned skies and their number, for each fold."""
 
-    sums: NDArray[Any]
-    counts: NDArray[np.int64]
+    sums: Array
+    counts: Integers
 
     def plus(self, other: "Moments") -> "Moments":
         return Moments(np.add(self.sums, other.sums, dtype=np.float64), self.counts + other.counts)
 
 
-def moments(alm: NDArray[Any], parents: NDArray[np.int64]) -> Moments:
+def moments(alm: Array, parents: Integers) -> Moments:
     """The moments of aligned skies (n, field, lm). A sky's fold follows from its parent."""
     real, folds = (
         to_real(alm).reshape(len(alm), alm.shape[1] * real_size(lmax_of(alm.shape[2]))),
@@ -48,7 +47,7 @@ def moments(alm: NDArray[Any], parents: NDArray[np.int64]) -> Moments:
     return Moments(np.stack([part.T @ part for part in parts]), np.bincount(folds, minlength=FOLDS))
 
 
-def require_enough_parents(counts: NDArray[np.int64]) -> None:
+def require_enough_parents(counts: Integers) -> None:
     """Refuse a template whose folds hold only so many parents."""
     if counts.min() < 2:
         raise InputError(
@@ -64,14 +63,12 @@ def fit_template(found: Moments, lmax: int) -> Arrays:
     products = np.einsum(
         "nfigi->fgi", found.sums.reshape(FOLDS, fields, size, fields, size), dtype=np.float64
     )
-    spectra = np.zeros((fields, fields, lmax + 1))
-    spectra[..., LMIN:] = np.add.reduceat(products, np.flatnonzero(m == -ell), axis=-1)
-    spectra /= found.counts.sum() * (2 * np.arange(lmax + 1) + 1)
+    spectra = mean_over_m(products) / found.counts.sum()
     if (np.linalg.eigvalsh(spectra[..., LMIN:].T) <= 0).any():
         raise InputError("these skies have no power at some multipole; lower lmax")
     everything = [np.arange(fields * size)]
     sums = [
-        mix_fields(BlockMatrix(fields * size, everything, [part]), whitening(spectra)).blocks[0]
+        mix_fields(BlockMatrix(fields * size, everything, [part]), whitening_weights(spectra)).blocks[0]
         for part in found.sums
     ]
     is_symmetry = _symmetry_test(sums, found.counts, lmax)
@@ -95,20 +92,20 @@ def fit_template(found: Moments, lmax: int) -> Arrays:
     }
 
 
-def _conjugated(matrix: Matrix, turn: Matrix, lmax: int) -> Matrix:
+def _conjugated(matrix: Floats, turn: Floats, lmax: int) -> Floats:
     """The covariance of skies after an orthogonal map."""
     for _ in range(2):
         matrix = turn_by(matrix.reshape(len(matrix), -1, real_size(lmax)), turn).reshape(matrix.shape).T
     return matrix
 
 
-def _symmetry_test(sums: list[Matrix], counts: NDArray[np.int64], lmax: int) -> Any:
+def _symmetry_test(sums: list[Floats], counts: Integers, lmax: int) -> Any:
     """A map is a symmetry unless the changes that it makes to two independent estimates agree, at 5σ."""
     halves = [(sums[half] + sums[half + 2]) / (counts[half] + counts[half + 2]) for half in (0, 1)]
     halves = [half.astype(np.float32) for half in halves]
     effective_rank = len(halves[0]) ** 2 / np.vdot(*halves)
 
-    def is_symmetry(turn: Matrix) -> bool:
+    def is_symmetry(turn: Floats) -> bool:
         if np.allclose(turn, np.eye(3)):
             return True
         first, second = (half - _conjugated(half, turn, lmax) for half in halves)
@@ -119,7 +116,7 @@ def _symmetry_test(sums: list[Matrix], counts: NDArray[np.int64], lmax: int) -> 
     return is_symmetry
 
 
-def _symmetrized(matrix: Matrix, *, lmax: int, labels: NDArray[np.int64], order: int, cubic: bool) -> Matrix:
+def _symmetrized(matrix: Floats, *, lmax: int, labels: Integers, order: int, cubic: bool) -> Floats:
     """The mean over the symmetry group."""
     matrix = matrix * (labels[:, None] == labels)
     # The labels already hold the half turn, so the other turns come in factors of 2 and 3.
@@ -131,7 +128,7 @@ def _symmetrized(matrix: Matrix, *, lmax: int, labels: NDArray[np.int64], order:
     return matrix
 
 
-def _shrunk(sums: list[Matrix], counts: NDArray[np.int64]) -> Matrix:
+def _shrunk(sums: list[Floats], counts: Integers) -> Floats:
     """Eigenvectors from all folds but one, with the variance that the last fold has along them (Lam 2016)."""
     from scipy.optimize import isotonic_regression
 
@@ -175,16 +172,16 @@ class LearnedTemplates:
         fits = [self.fits[number] for number in self.anisotropic]
         return [Template(_form(fit), self.lmax, mirror_images="one_hand" not in fit) for fit in fits]
 
-    def isotropic(self, alm: NDArray[Any]) -> NDArray[np.float64]:
+    def isotropic(self, alm: Array) -> Floats:
         """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""
         real, columns = to_real(alm).astype(np.float64), []
         for fit in self.fits:
-            weights = whitening(fit["spectra"])
+            weights = whitening_weights(fit["spectra"])
             squares = np.square(np.einsum("fgi,ngi->nfi", weights, real)).sum(axis=(1, 2))
             columns.append(np.log(np.einsum("ffi->fi", weights)).sum() - squares / 2)
         return np.column_stack(columns)
 
-    def scan(self, alm: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def scan(self, alm: Array) -> tuple[Floats, Floats]:
         """(n, template) twice: what anisotropy adds, averaged over orientations and at the best one."""
         log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
         if self.anisotropic and len(alm):
@@ -199,7 +196,7 @@ def _form(fit: Arrays) -> QuadraticForm:
     indices = [np.flatnonzero(fit["labels"] == label) for label in np.unique(fit["labels"])]
     flat = np.split(fit["blocks"], np.cumsum([len(index) ** 2 for index in indices])[:-1])
     blocks = [block.reshape(len(index), -1) for index, block in zip(indices, flat, strict=True)]
-    form = gaussian_ratio(BlockMatrix(len(fit["labels"]), indices, blocks), whitening(fit["spectra"]))
+    form = gaussian_ratio(BlockMatrix(len(fit["labels"]), indices, blocks), whitening_weights(fit["spectra"]))
     if form is None:
         raise InputError("these skies have a singular covariance, and so no likelihood; lower lmax")
     return form

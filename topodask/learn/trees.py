@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays
 from ..errors import InputError, one_of, real_number, whole_number
-from .classifier import Arrays, Classifier, Design, Importance
+from .classifier import Classifier, Design, Importance
 from .features import FeatureMap, feature_map
 from .settings import Setting, choice, count, fraction, number
 
@@ -123,7 +123,7 @@ class _Trees(Classifier):
     def features(self) -> FeatureMap:
         return feature_map(self.design, self.arrays)
 
-    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+    def probabilities(self, alm: Array) -> Array:
         return self.estimator.predict_proba(self.features(alm))
 
     def importance(self) -> Importance:
@@ -131,7 +131,7 @@ class _Trees(Classifier):
 
 
 class Forest(_Trees):
-    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+    def probabilities(self, alm: Array) -> Array:
         # The forest's own method takes longer to hand out each tree than the tree takes on a block of skies.
         features, trees = self.features(alm), self.estimator.estimators_
         return np.divide(sum(tree.tree_.predict(features) for tree in trees), len(trees))

@@ -2,23 +2,23 @@
 
 import importlib.metadata
 import math
-import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..aliases import Array
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError, one_of
 from ..files import atomic_path
 from ..geometry.manifolds import Manifold
+from ..resources import require_disk
 from ..skies.schema import FORMAT_VERSION
 from ..sphere.harmonics import LMIN, real_index, real_size
-from ..theory import interface as theory
-from ..theory.covariance import unit_variance
+from ..theory import interface
+from ..theory.covariance import inverse_amplitudes
 from ..theory.divergence import divergences, relative_to_cover
 
 _PIXELS = 500
@@ -38,14 +38,14 @@ def write_covariance(
 
     `normalize` divides it by √(C_ℓ C_ℓ′). Returns the two KL divergences, which the netCDF file holds too.
     """
-    manifold, cosmology, lmax, fields = theory.checked(manifold, cosmology, lmax, fields)
+    manifold, cosmology, lmax, fields = interface.checked(manifold, cosmology, lmax, fields)
     suffix, picture = one_of("the suffix of out", path.suffix, (".nc", ".npy")), path.with_suffix(".png")
     _require_room([path, picture], 16 * (len(fields) * real_size(lmax)) ** 2, overwrite)
 
-    matrix, real = theory.in_both_bases(manifold, cosmology, lmax, fields)
+    matrix, real = interface.in_both_bases(manifold, cosmology, lmax, fields)
     transfer = transfer_functions(cosmology, lmax, fields)
     forward, reverse = divergences(relative_to_cover(real, transfer))
-    unit = unit_variance(transfer)
+    unit = inverse_amplitudes(transfer)
     title = f"{manifold}\nKL from the covering space {forward:.4g}, and in reverse {reverse:.4g}"
     png = _picture(_magnitudes(matrix.values, unit), lmax, fields, title)
     if normalize:
@@ -72,10 +72,7 @@ def _require_room(paths: list[Path], nbytes: int, overwrite: bool) -> None:
             raise InputError(
                 f"out: {path} exists already; choose another name, or replace a file with --overwrite"
             )
-    if nbytes > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"out: the matrix takes {nbytes / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f} GB free"
-        )
+    require_disk("the matrix", folder, nbytes)
 
 
 def _write_netcdf(matrix: xr.DataArray, path: Path, attributes: dict[str, Any]) -> None:
@@ -91,14 +88,14 @@ def _write_netcdf(matrix: xr.DataArray, path: Path, attributes: dict[str, Any]) 
         raise InputError(f"out: cannot write in {path.parent}: {error}") from error
 
 
-def _magnitudes(matrix: NDArray[Any], unit: NDArray[Any]) -> NDArray[Any]:
+def _magnitudes(matrix: Array, unit: Array) -> Array:
     """|C| / √(C_ℓ C_ℓ′), shrunk by keeping the largest of each square, so that thin lines survive."""
     starts = np.arange(0, len(matrix), step := math.ceil(len(matrix) / _PIXELS))
     rows = [(abs(matrix[at : at + step]) * unit[at : at + step, None]).max(axis=0) * unit for at in starts]
     return np.maximum.reduceat(rows, starts, axis=1)
 
 
-def _picture(magnitudes: NDArray[Any], lmax: int, fields: str, title: str) -> bytes:
+def _picture(magnitudes: Array, lmax: int, fields: str, title: str) -> bytes:
     import matplotlib.style
     from matplotlib.colors import LogNorm
 

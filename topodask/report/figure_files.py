@@ -6,8 +6,7 @@ import json
 import logging
 from pathlib import Path
 
-from ..files import atomic_path
-from ..study.folder import write_json
+from ..files import atomic_path, write_json
 from .canvas import Picture
 
 logger = logging.getLogger(__name__)

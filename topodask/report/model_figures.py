@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from ..aliases import Record
 from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
-
-Results = dict[str, Any]
 
 _MAX_ROC_CLASSES = 8
 _MIN_BIN_ROWS = 20
@@ -26,7 +25,7 @@ _CAPTIONS = {
 }
 
 
-def experiment_pictures(experiment: Results) -> Iterator[Picture]:
+def experiment_pictures(experiment: Record) -> Iterator[Picture]:
     """Every figure that the experiment's models allow."""
     scored = [{"name": model["name"], "scores": model["scores"]} for model in experiment["models"]]
     tested = [
@@ -51,13 +50,13 @@ def experiment_pictures(experiment: Results) -> Iterator[Picture]:
             yield picture(f"{experiment['slug']}-{name}", _CAPTIONS[name], figure)
 
 
-def leak_warnings(experiment: Results) -> list[str]:
+def leak_warnings(experiment: Record) -> list[str]:
     """The leaks that were opened on purpose, and the signs of any other."""
     above = [model["name"] for model in experiment["models"] if model.get("above_limit")]
     return experiment["leaks"] + [f"{name} beats the Bayes limit" for name in above]
 
 
-def _curves(models: list[Results]) -> Figure:
+def _curves(models: list[Record]) -> Figure:
     """One ROC panel for each class (for two classes, the first), and the calibration."""
     classes = models[0]["scores"]["classes"]
     classes = classes[:1] if len(classes) == 2 else classes[:_MAX_ROC_CLASSES]
@@ -88,7 +87,7 @@ def _curves(models: list[Results]) -> Figure:
     return figure
 
 
-def _histories(models: list[Results]) -> Figure:
+def _histories(models: list[Record]) -> Figure:
     figure, axes_list = panels(len(models), width=3.1, height=2.4, columns=3)
     for axes, model in zip(axes_list, models, strict=True):
         for key, text, colour in zip(
@@ -103,7 +102,7 @@ def _histories(models: list[Results]) -> Figure:
     return figure
 
 
-def _confusions(models: list[Results]) -> Figure:
+def _confusions(models: list[Record]) -> Figure:
     count = len(models[0]["scores"]["classes"])
     side = min(2.2 + 0.3 * count, 9)
     columns = 1 if count > 6 else 4 if len(models) == 4 else 3
@@ -131,7 +130,7 @@ def _confusions(models: list[Results]) -> Figure:
     return figure
 
 
-def _importances(models: list[Results]) -> Figure:
+def _importances(models: list[Record]) -> Figure:
     rows = [(model, field) for model in models for field in dict.fromkeys(model["importance"]["field"])]
     figure, axes_list = panels(3 * len(rows), width=3.1, height=2.5, columns=3)
     for row, (model, field) in enumerate(rows):

@@ -12,7 +12,7 @@ import jinja2
 import matplotlib.style
 
 from ..files import atomic_path
-from ..study.progress import duration
+from ..wording import duration
 from .canvas import STYLE, Picture
 from .figure_files import write_figures
 from .model_figures import experiment_pictures, leak_warnings

@@ -1,30 +1,27 @@
 """Figures of a search: the score against size, the best orientation, and the simulations."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
+from ..aliases import Array, Floats
 from ..sphere.spectra import band_powers
 from .canvas import COLOURS, Picture, label, panels, picture
 from .sky_figures import mollweide
-
-Array = NDArray[np.float64]
 
 
 def search_pictures(
     found: xr.Dataset,
     best: int,
-    alm: NDArray[Any],
-    clones: Array,
-    cover: Array | None,
-    spectra: dict[str, Array],
+    alm: Array,
+    clones: Floats,
+    cover: Floats | None,
+    spectra: dict[str, Floats],
 ) -> Iterator[Picture]:
     """Every figure of one sky's search.
 
@@ -84,7 +81,7 @@ def _sizes(found: xr.Dataset) -> Figure:
     return figure
 
 
-def _spectrum(found: xr.Dataset, simulated: dict[str, Array]) -> Figure:
+def _spectrum(found: xr.Dataset, simulated: dict[str, Floats]) -> Figure:
     fields, ell = found["field"].values, found["ell"].values
     figure, axes_list = panels(len(fields), width=7.5, height=3.4, columns=1)
     for place, (axes, field) in enumerate(zip(axes_list, fields, strict=True)):
@@ -101,7 +98,7 @@ def _spectrum(found: xr.Dataset, simulated: dict[str, Array]) -> Figure:
     return figure
 
 
-def _orientation(alm: NDArray[Any], clones: Array) -> Figure:
+def _orientation(alm: Array, clones: Floats) -> Figure:
     figure, (axes,) = panels(1, width=7.5, height=3.9)
     sky = mollweide(alm, width=900)
     limit = np.nanmax(np.abs(sky))
@@ -122,14 +119,14 @@ def _orientation(alm: NDArray[Any], clones: Array) -> Figure:
     return figure
 
 
-def _projected(units: Array) -> tuple[Array, Array]:
+def _projected(units: Floats) -> tuple[Floats, Floats]:
     """Where `mollweide` puts unit vectors, on an image from −2 to 2 and from −1 to 1."""
     table = np.linspace(-np.pi / 2, np.pi / 2, 2001)
     angle = np.interp(units[:, 2], (2 * table + np.sin(2 * table)) / np.pi, table)
     return -2 * np.arctan2(units[:, 1], units[:, 0]) / np.pi * np.cos(angle), np.sin(angle)
 
 
-def _simulations(found: xr.Dataset, cover: Array) -> Figure:
+def _simulations(found: xr.Dataset, cover: Floats) -> Figure:
     figure, (axes,) = panels(1, width=5, height=3)
     axes.hist(cover, bins=40, color=COLOURS[0], alpha=0.6, label="covering space")
     axes.axvline(found["combined"].item(), color="k", label=f"this sky, p = {found['p_value'].item():.2g}")

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..aliases import Floats
 from ..cosmology.parameters import Cosmology
 from ..errors import InputError
-from ..files import atomic_path
+from ..files import atomic_path, write_json
 from ..geometry.manifolds import Manifold, manifold
-from ..inference.forecast import Family, by_size
+from ..inference.fit import hypothesis_for
+from ..inference.sizes import Family, by_size
 from ..inference.verdicts import combined
+from ..locks import LockedFolder
 from ..skies import schema
-from ..skies.origins import hypothesis_for
+from ..skies.instrument.observe import response_of
+from ..skies.instrument.response import describe
 from ..sphere.rotation import euler_to_matrix
 from ..sphere.spectra import measured_spectra
-from ..study.folder import StudyFolder, write_json
 from .page import drawing, write_page
 from .search_figures import search_pictures
 
@@ -54,7 +56,7 @@ def _holds_a_search(folder: Path) -> bool:
 @contextlib.contextmanager
 def claimed(folder: Path, *, overwrite: bool) -> Iterator[None]:
     """Hold the folder for one search, so that no other can put its results there meanwhile."""
-    with StudyFolder(folder).locked():
+    with LockedFolder(folder).locked():
         require_room(folder, overwrite=overwrite)
         yield
 
@@ -88,7 +90,7 @@ def write_search(
         "spectrum": {"ell": found["ell"].values.tolist()}
         | {field: found["spectrum"].sel(field=field).values.tolist() for field in found["field"].values},
         "sky": record,
-        "instrument": schema.describe_instrument(record.get("instrument")),
+        "instrument": describe(response_of(sky)),
         "cosmology": cosmology.to_dict(),
     }
     conclusions = _conclusions(results)
@@ -104,7 +106,7 @@ def write_search(
     return conclusions
 
 
-def _nearest_clones(member: Manifold, cosmology: Cosmology, orientation: xr.Dataset) -> NDArray[np.float64]:
+def _nearest_clones(member: Manifold, cosmology: Cosmology, orientation: xr.Dataset) -> Floats:
     """The clones' positions (n, 3) in the sky's frame and in L_LSS."""
     if member.is_cover:
         return np.empty((0, 3))
@@ -117,7 +119,7 @@ def _nearest_clones(member: Manifold, cosmology: Cosmology, orientation: xr.Data
     return (-1 if orientation["mirrored"].item() else 1) * clones @ turn.T / cosmology.lss_diameter
 
 
-def _place(clone: NDArray[np.float64]) -> dict[str, float]:
+def _place(clone: Floats) -> dict[str, float]:
     distance = float(np.linalg.norm(clone))
     longitude, latitude = np.degrees(
         [np.arctan2(clone[1], clone[0]), np.arcsin(clone[2] / distance)]

@@ -12,10 +12,9 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from ..aliases import Array, Arrays, Floats
 from ..sphere.harmonics import healpy_index, healpy_lm, lmax_of, ordering_index, real_lm
 from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
-
-Arrays = dict[str, NDArray[Any]]
 
 _PARTS = ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1]))
 
@@ -73,7 +72,7 @@ def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
     return figure
 
 
-def _whitened(arrays: Arrays) -> NDArray[Any]:
+def _whitened(arrays: Arrays) -> Array:
     """The example skies over the covering space's √Cℓ."""
     ell, _ = healpy_lm(lmax_of(arrays["example"].shape[1]))
     return arrays["example"] / np.sqrt(arrays["cl_cover"][np.maximum(ell, 2)])
@@ -95,7 +94,7 @@ def _samples(arrays: Arrays, names: list[str]) -> Figure:
     return figure
 
 
-def _blocks(axes: Axes, edges: NDArray[Any], values: Iterable[int]) -> None:
+def _blocks(axes: Axes, edges: Array, values: Iterable[int]) -> None:
     """Divide the x axis at `edges`, and name each block at its middle."""
     axes.set_xticks((edges[:-1] + edges[1:]) / 2, [str(value) for value in values])
     axes.tick_params(axis="x", length=0)
@@ -148,7 +147,7 @@ def _covariances(arrays: Arrays, names: list[str]) -> Figure:
     return _matrices(arrays["covariance"], names, "|C| / √(Cℓ Cℓ′)", LogNorm(1e-3, 1))
 
 
-def _matrices(matrices: NDArray[Any], names: list[str], quantity: str, norm: LogNorm) -> Figure:
+def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm) -> Figure:
     figure, axes_list = panels(len(names), width=2.5, height=2.7)
     ell = np.arange(2, round(np.sqrt(matrices.shape[1] + 4)))
     ell = ell[(ell % 2 == 0) | (ell == ell[-1])] if len(ell) > 5 else ell
@@ -165,7 +164,7 @@ def _matrices(matrices: NDArray[Any], names: list[str], quantity: str, norm: Log
     return figure
 
 
-def mollweide(alm: NDArray[np.complex128], *, width: int = 480) -> NDArray[np.float64]:
+def mollweide(alm: NDArray[np.complex128], *, width: int = 480) -> Floats:
     """A sky as a (width/2, width) Mollweide image: north up, longitude rising to the left, NaN outside."""
     x, y = np.meshgrid(np.linspace(-1, 1, width), np.linspace(1, -1, width // 2))
     inside = x**2 + y**2 < 1

@@ -10,17 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from ..study.folder import slug
-from ..study.sweeps import as_text
+from ..aliases import Record
+from ..files import slug
+from ..wording import as_text
 from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
 from .model_figures import leak_warnings
-
-Results = dict[str, Any]
 
 _AXIS_NAMES = {"n": "skies in all (training and test)", "lmax": "ℓmax"}
 
 
-def sweep_pictures(experiments: list[Results]) -> Iterator[Picture]:
+def sweep_pictures(experiments: list[Record]) -> Iterator[Picture]:
     """A figure for each numeric variable of each sweep, and a panel for each value of the others."""
     groups = defaultdict(list)
     for experiment in experiments:
@@ -36,7 +35,7 @@ def sweep_pictures(experiments: list[Results]) -> Iterator[Picture]:
                 yield picture(f"{slug(group)}-against-{slug(variable)}", caption, _sweep(members, variable))
 
 
-def _sweep(members: list[Results], variable: str) -> Figure:
+def _sweep(members: list[Record], variable: str) -> Figure:
     by_panel = defaultdict(list)
     for member in sorted(members, key=lambda member: member["sweep"][variable]):
         others = [f"{key}={as_text(value)}" for key, value in member["sweep"].items() if key != variable]
@@ -58,7 +57,7 @@ def _sweep(members: list[Results], variable: str) -> Figure:
     return figure
 
 
-def _panel(axes: Axes, members: list[Results], variable: str, colours: dict[str, str]) -> dict[str, Any]:
+def _panel(axes: Axes, members: list[Record], variable: str, colours: dict[str, str]) -> dict[str, Any]:
     """Draw one panel, and return what its legend needs."""
     x = np.array([member["parents"] if variable == "n" else member["sweep"][variable] for member in members])
     handles: dict[str, Any] = {}
@@ -93,5 +92,5 @@ def _panel(axes: Axes, members: list[Results], variable: str, colours: dict[str,
     return handles
 
 
-def _columns(scores: list[Results]) -> Any:
+def _columns(scores: list[Record]) -> Any:
     return np.array([[entry["accuracy"], *entry["interval"]] for entry in scores]).T

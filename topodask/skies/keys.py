@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Array, Integers
 from ..files import digest
 
 Keys = NDArray[np.uint64]
@@ -35,12 +36,12 @@ def unscramble(keys: Keys) -> Keys:
     return keys
 
 
-def run_starts(values: NDArray[Any]) -> NDArray[np.int64]:
+def run_starts(values: Array) -> Integers:
     """Where each run of equal values begins."""
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]])[: len(values)])
 
 
-def factorize(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.int64]]:
+def factorize(values: Array) -> tuple[list[Any], Integers]:
     """The distinct values in order of appearance, and each entry's place among them.
 
     pandas would hash every copy of a long text again, where this hashes one for each run.
@@ -56,7 +57,7 @@ class PackedKeys:
     """Keys held as runs of equal steps, so that consecutive ones take a few bytes in all."""
 
     steps: Keys
-    counts: NDArray[np.int64]
+    counts: Integers
 
     @classmethod
     def pack(cls, keys: Keys) -> Self:

@@ -14,9 +14,10 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, Task
-from numpy.typing import NDArray
 
+from ..aliases import Array, Integers
 from ..sphere import harmonics
+from ..sphere.fields import FIELDS, fields_in
 from .keys import Keys
 
 UNKNOWN = np.uint64(0)
@@ -27,12 +28,12 @@ class _StandIn:
 
     __array_ufunc__ = None
 
-    def __init__(self, rows: Keys, columns: NDArray[np.int64]) -> None:
+    def __init__(self, rows: Keys, columns: Integers) -> None:
         self.rows, self.columns = rows, columns
         self.shape = (len(rows), *columns.shape)
         self.ndim = len(self.shape)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NDArray[Any]:
+    def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise TypeError("a stand-in has no numbers")
 
     def __getitem__(self, index: tuple[Any, ...]) -> "_StandIn":
@@ -50,7 +51,7 @@ class _StandIn:
         return allowed[function](*args, **kwargs) if function in allowed else NotImplemented
 
 
-def _take(block: _StandIn, indices: NDArray[np.int64], axis: int) -> _StandIn:
+def _take(block: _StandIn, indices: Integers, axis: int) -> _StandIn:
     return block[tuple(indices if each == axis % block.ndim else slice(None) for each in range(block.ndim))]
 
 
@@ -64,11 +65,11 @@ def _concatenate(blocks: Sequence[_StandIn], axis: int = 0) -> _StandIn:
     raise ValueError("these blocks would make skies of pieces of several")
 
 
-def _columns(alm: da.Array) -> NDArray[np.int64]:
+def _columns(alm: da.Array) -> Integers:
     """A code for each field, ℓ and m of whole skies, which is the same at any ℓmax."""
     ell, m = harmonics.healpy_lm(harmonics.lmax_of(alm.shape[-1]))
-    temperature = 2 * (ell.astype(np.int64) ** 2 + m)
-    return temperature if alm.ndim == 2 else np.stack([temperature, temperature + 1])
+    places = len(FIELDS) * (ell.astype(np.int64) ** 2 + m)
+    return (places + np.arange(len(fields_in(alm)))[:, None]).reshape(alm.shape[1:])
 
 
 def _blocks(alm: da.Array) -> dict[Any, slice]:

@@ -1,22 +1,16 @@
-"""What the provenance of skies says of them: their manifolds, their axes, and how they could come about."""
+"""What the provenance of skies says of them: their manifolds and their axes."""
 
-import dataclasses
 import functools
 import json
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
-from numpy.typing import NDArray
 
+from ..aliases import Integers, Record
 from ..cosmology.parameters import Cosmology
-from ..geometry.manifolds import Manifold, manifold
-from ..inference.goodness import FitTest, Hypothesis
+from ..geometry.manifolds import Manifold
 from . import schema
-from .instrument.response import Telescope
 from .keys import Keys, factorize, key_of
 
 REAL_AXES, RANDOM_AXES, OWN_AXES = "those of a real sky", "random", "the manifold's"
@@ -27,7 +21,7 @@ _SHAPE_DECIMALS = 6  # of L_LSS
 class Origin(NamedTuple):
     """One manifold of one provenance record. For a user's own skies, `place` is all that is known of it."""
 
-    record: schema.Record
+    record: Record
     place: int
 
     @property
@@ -76,7 +70,7 @@ def _manifold(arguments: str) -> Manifold:
     return Manifold.from_dict(json.loads(arguments))
 
 
-def origins_of(skies: xr.Dataset) -> tuple[list[Origin], NDArray[np.int64]]:
+def origins_of(skies: xr.Dataset) -> tuple[list[Origin], Integers]:
     """The distinct origins, and each sky's place among them."""
     texts, sources = factorize(skies["provenance"].values)
     records = [json.loads(text) for text in texts]
@@ -90,39 +84,3 @@ def shape_keys(skies: xr.Dataset) -> Keys:
     """A key for each sky that is the same for equal manifolds, however they were written or turned."""
     origins, codes = origins_of(skies)
     return np.array([origin.shape_key for origin in origins], np.uint64)[codes]
-
-
-def own_hypotheses(skies: xr.Dataset, lmax: int) -> list[Hypothesis]:
-    """The ways in which the simulated ones among these skies were made, by their own account."""
-    fields, telescope = schema.fields_of(skies), telescope_of(skies)
-    hypotheses = [
-        Hypothesis(space, origin.cosmology, lmax, fields, telescope, origin.record.get("power_fraction"))
-        for origin in origins_of(skies)[0]
-        if (space := origin.manifold)
-    ]
-    return list(dict.fromkeys(hypotheses))
-
-
-def telescope_of(skies: xr.Dataset) -> Telescope | None:
-    """What the skies were seen through; None for ideal skies."""
-    record = schema.instrument_of(skies)
-    return Telescope.from_dict(record) if record else None
-
-
-def hypothesis_for(skies: xr.Dataset, space: Manifold, cosmology: Cosmology) -> Hypothesis:
-    """That skies of this shape and instrument come from `space`."""
-    return Hypothesis(space, cosmology, schema.lmax_of(skies), schema.fields_of(skies), telescope_of(skies))
-
-
-def fit_test(skies: xr.Dataset, manifolds: Iterable[Manifold], cosmology: Cosmology) -> FitTest:
-    """The test that the covering space, one of `manifolds`, or their own provenance made the skies."""
-    cover = hypothesis_for(skies, manifold("E18"), cosmology)
-    tried = [dataclasses.replace(cover, manifold=space) for space in manifolds]
-    others = dict.fromkeys([*own_hypotheses(skies, cover.lmax), *tried])
-    subject = "neither the covering space nor any manifold tried"
-    return FitTest([cover], list(others), skies.sizes["sample"], subject)
-
-
-def checked_alm(alm: da.Array, test: FitTest) -> da.Array:
-    """The same lazy skies, each block of which must pass `test` before anything can use it."""
-    return alm.map_blocks(test, meta=alm._meta, name=f"test-fit-{tokenize(alm, test)}")

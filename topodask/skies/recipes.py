@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..aliases import Record
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import MAX_LMAX, transfer_functions
+from ..cost import Cost
 from ..errors import InputError, one_of, real_number, whole_number
 from ..geometry.manifolds import Manifold
-from ..sphere.harmonics import FIELDS, LMIN, real_size
+from ..sphere.fields import checked_fields
+from ..sphere.harmonics import LMIN, real_size
 from ..theory.covariance import MAX_COVARIANCE_LMAX, block_indices
 from ..theory.cutoffs import bare_cutoff, converged_cutoff
 from ..theory.modes import TILE_BYTES, ModeSum, count_modes
 from ..theory.sampling import factor_bytes
 from ..theory.wavevectors import lattice_mirrors
-from .schema import Record, block_size, physics_entry
+from .schema import block_size, physics_entry
 
 METHODS = ("auto", "cholesky", "modes")
 MAX_SKIES = 10**8
@@ -31,14 +34,6 @@ _SECONDS_PER_ORBIT = 2e-6
 _SECONDS_PER_ENTRY = 2.5e-7  # of a covariance
 _SECONDS_PER_COSET = 0.03
 _SLAB_SECONDS = 2.0
-
-
-class Cost(NamedTuple):
-    """An estimate for one class: its method, its CPU time in all, and the most memory that one task takes."""
-
-    method: str
-    cpu_seconds: float
-    peak_bytes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +88,7 @@ class Recipe:
                 f"n: {n:,} skies by the mode sum would take {seconds / 3600:,.0f} core-hours in {slabs:.1e}"
                 f" tasks, and the limit is {MAX_SLABS:.0e} tasks; lower n or lmax{_exact_hint(self.lmax)}"
             )
-        return Cost(self.method, seconds, int(peak))
+        return Cost(seconds, peak)
 
 
 def mode_sum_seconds(mode_sum: ModeSum, skies: int) -> float:
@@ -151,7 +146,7 @@ def make_recipe(
 ) -> Recipe:
     """Check the inputs for one class and make every automatic choice. Only a mode sum's cutoff needs CAMB."""
     manifolds, lmax = _as_manifolds(manifolds), whole_number("lmax", lmax, LMIN, MAX_LMAX)
-    fields, cosmology = one_of("fields", fields, FIELDS), Cosmology() if cosmology is None else cosmology
+    fields, cosmology = checked_fields(fields), Cosmology() if cosmology is None else cosmology
     if not isinstance(cosmology, Cosmology):
         raise InputError(f"cosmology must be a Cosmology, not {cosmology!r}")
     if power_fraction is not None:
@@ -160,11 +155,6 @@ def make_recipe(
     summed = [manifold for manifold in manifolds if method == "modes" and not manifold.is_cover]
     mode_sums = {each: _mode_sum(each, cosmology, lmax, fields, power_fraction) for each in summed}
     return Recipe(manifolds, cosmology, lmax, fields, method, power_fraction, mode_sums)
-
-
-def estimate_cost(manifolds: Any, *, n: int, **settings: Any) -> Cost:
-    """Roughly what `n` skies of one class take, without computing any. `settings` go to `make_recipe`."""
-    return make_recipe(manifolds, **settings).cost(n)
 
 
 def _as_manifolds(given: Any) -> tuple[Manifold, ...]:

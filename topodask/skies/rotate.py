@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ..aliases import Array, Floats, Integers
 from ..errors import InputError, whole_number
-from ..files import require_memory
+from ..resources import own_capacity
 from ..sphere import rotation
 from . import schema
 from .keys import Keys, PackedKeys, scramble
@@ -41,7 +42,9 @@ def rotate(
         raise InputError(f"copies must be 1 with fixed angles, since all {copies} would be the same")
     if schema.is_masked(skies):
         raise InputError("these skies are masked, and the mask would turn with them; rotate before observing")
-    require_memory(f"copies: listing {count * copies:,} rotated skies", count * copies * _COORDINATE_BYTES)
+    own_capacity().require(
+        f"copies: listing {count * copies:,} rotated skies", count * copies * _COORDINATE_BYTES
+    )
 
     earlier_copy = skies["copy"].values if "copy" in skies.coords else np.zeros(count, np.int64)
     step: dict[str, Any]
@@ -73,7 +76,7 @@ def rotate(
     return schema.vouched(rotated, np.repeat(schema.as_described(skies), copies))
 
 
-def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:
+def _checked_angles(angles: ArrayLike, count: int) -> Array:
     try:
         checked = np.array(angles, np.float64)
     except (TypeError, ValueError):
@@ -86,7 +89,7 @@ def _checked_angles(angles: ArrayLike, count: int) -> NDArray[Any]:
     return checked
 
 
-def _random_angles(keys: Keys, rows: NDArray[np.int64], copies: int) -> NDArray[np.float64]:
+def _random_angles(keys: Keys, rows: Integers, copies: int) -> Floats:
     """The angles of `rows`, where row r is copy r % copies of the sky with the key keys[r // copies]."""
     sky, copy = np.divmod(rows, copies)
     draws = (3 * copy[:, None] + np.arange(1, 4)).astype(np.uint64)
@@ -94,7 +97,7 @@ def _random_angles(keys: Keys, rows: NDArray[np.int64], copies: int) -> NDArray[
     return rotation.uniform_angles((bits >> 11) * 2.0**-53)
 
 
-def _rotated_array(skies: xr.Dataset, source: NDArray[Any], copies: int) -> da.Array:
+def _rotated_array(skies: xr.Dataset, source: Array, copies: int) -> da.Array:
     """The rotated coefficients, in blocks. `source` is the skies' keys or their angles.
 
     A task draws its angles again from the packed keys, so the graph holds no array that grows with the skies.
@@ -105,7 +108,7 @@ def _rotated_array(skies: xr.Dataset, source: NDArray[Any], copies: int) -> da.A
     tasks: dict[Any, Any] = {}
     sizes: list[int] = []
     for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])).tolist())):
-        turns: PackedKeys | NDArray[Any]
+        turns: PackedKeys | Array
         if source.dtype == np.uint64:
             turns = PackedKeys.pack(source[first:last])
         else:
@@ -119,9 +122,7 @@ def _rotated_array(skies: xr.Dataset, source: NDArray[Any], copies: int) -> da.A
     return da.Array(graph, name, (tuple(sizes), *alm.chunks[1:]), meta=alm._meta)
 
 
-def _rotate_block(
-    alm: NDArray[Any], turns: PackedKeys | NDArray[Any], span: range, copies: int
-) -> NDArray[Any]:
+def _rotate_block(alm: Array, turns: PackedKeys | Array, span: range, copies: int) -> Array:
     rows = np.arange(span.start, span.stop)
     if isinstance(turns, PackedKeys):
         angles = _random_angles(turns.unpack(), rows, copies)

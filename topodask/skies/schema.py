@@ -19,8 +19,10 @@ import xarray as xr
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import ArrayLike, NDArray
 
+from ..aliases import Array, Floats, Integers, Record
 from ..errors import InputError, whole_number
 from ..sphere import harmonics
+from ..sphere.fields import CHOICES, dimensions, fields_in
 from ..versions import FIRST_PHYSICS, physics_version
 from . import lineage
 from .keys import Keys, factorize, key_of, scramble, unscramble
@@ -41,8 +43,6 @@ OBSERVE_TASK = "observe-skies"
 _GIVEN_METHOD = "array"  # of coefficients that a user passed in
 _BLOCK_BYTES = 32 * 2**20
 _LIBRARIES = ("topodask", "numpy", "scipy", "numba", "camb", "dask", "xarray")
-
-Record = dict[str, Any]
 
 
 def block_size(lmax: int, fields: str = "T") -> int:
@@ -98,19 +98,19 @@ def record_text(record: Mapping[str, Any]) -> str:
     return json.dumps(record, sort_keys=True)
 
 
-def along_sample(values: NDArray[Any]) -> xr.Variable:
+def along_sample(values: Array) -> xr.Variable:
     """A coordinate that keeps `values` as they are. Without `fastpath`, xarray copies a text per sky."""
     return xr.Variable("sample", values, fastpath=True)
 
 
-def build(alm: Any, coordinates: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+def build(alm: Any, coordinates: Mapping[str, Array]) -> xr.Dataset:
     """A dataset from a NumPy or Dask array (sample, [field,] lm) and its coordinates along `sample`."""
     ell, m = harmonics.healpy_lm(harmonics.lmax_of(alm.shape[-1]))
     coords: dict[str, Any] = {name: along_sample(values) for name, values in coordinates.items()}
     coords |= {"ell": ("lm", ell), "m": ("lm", m)}
-    if alm.ndim == 3:
-        coords["field"] = ["T", "E"]
-    dims = ("sample", "field", "lm") if alm.ndim == 3 else ("sample", "lm")
+    dims = dimensions(fields_in(alm))
+    if "field" in dims:
+        coords["field"] = list(fields_in(alm))
     return xr.Dataset({"alm": (dims, alm, {"units": "uK"})}, coords, {"format_version": FORMAT_VERSION})
 
 
@@ -208,9 +208,10 @@ def _check_layout(skies: xr.Dataset) -> None:
     ell, m = harmonics.healpy_lm(lmax_of(skies))
     if not (np.array_equal(skies["ell"], ell) and np.array_equal(skies["m"], m)):
         raise InputError("alm must hold every (ell, m) from 0 to its lmax, in healpy's order")
-    fields = skies["field"].values.tolist() if "field" in skies.coords else "T"
-    if fields != (["T", "E"] if "field" in skies.alm.dims else "T"):
-        raise InputError(f"field must be ['T', 'E'], or 'T' alone as sel(field='T') gives it, not {fields!r}")
+    names = skies["field"].values.tolist() if "field" in skies.coords else CHOICES[0]
+    allowed = [list(each) for each in CHOICES[1:]] if "field" in skies.alm.dims else [CHOICES[0]]
+    if names not in allowed:
+        raise InputError(f"field must be ['T', 'E'], or 'T' alone as sel(field='T') gives it, not {names!r}")
 
 
 def lmax_of(skies: xr.Dataset) -> int:
@@ -220,10 +221,10 @@ def lmax_of(skies: xr.Dataset) -> int:
 
 def fields_of(skies: xr.Dataset) -> str:
     """Which fields the skies hold: "T" or "TE"."""
-    return "TE" if "field" in skies.alm.dims else "T"
+    return CHOICES[skies.alm.sizes.get("field", 1) - 1]
 
 
-def classes_of(skies: xr.Dataset) -> tuple[list[str], NDArray[np.int64]]:
+def classes_of(skies: xr.Dataset) -> tuple[list[str], Integers]:
     """The names of the classes in order of appearance, and each sky's place among them."""
     return factorize(skies["label"].values.reshape(-1))
 
@@ -233,7 +234,7 @@ def is_rotated(skies: xr.Dataset) -> bool:
     return all(name in skies.coords for name in ANGLES)
 
 
-def angles_of(skies: xr.Dataset) -> NDArray[np.float64]:
+def angles_of(skies: xr.Dataset) -> Floats:
     """(psi, theta, phi) of each sky, as (sample, 3): zeros for skies that were never rotated."""
     if not is_rotated(skies):
         return np.zeros((skies.sizes["sample"], 3))
@@ -289,7 +290,8 @@ def layered(name: str, tasks: dict[Any, Any], *inputs: Any) -> HighLevelGraph:
     return HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
 
 
-def _distinct(skies: xr.Dataset, entry: str) -> list[Any]:
+def distinct(skies: xr.Dataset, entry: str) -> list[Any]:
+    """The values that one entry has in the skies' provenance, with None where it is missing."""
     values = [record.get(entry) for records in provenance(skies).values() for record in records]
     return list({json.dumps(value): value for value in values}.values())
 
@@ -298,7 +300,7 @@ def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
     """The cosmology that the skies were simulated in, or None for a user's own. Several are refused."""
     from ..cosmology.parameters import Cosmology
 
-    found = [value for value in _distinct(skies, "cosmology") if value is not None]
+    found = [value for value in distinct(skies, "cosmology") if value is not None]
     if len(found) > 1:
         raise InputError("these skies were simulated in several cosmologies; choose one with cosmology=")
     return Cosmology.from_dict(found[0]) if found else None
@@ -306,38 +308,9 @@ def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
 
 def is_ideal(skies: xr.Dataset) -> bool:
     """Whether every sky is full, unsmoothed and free of noise, as the exact likelihood assumes."""
-    return _distinct(skies, "instrument") == [None]
+    return distinct(skies, "instrument") == [None]
 
 
 def is_masked(skies: xr.Dataset) -> bool:
     """Whether any sky was seen through a mask."""
-    return any(instrument and instrument["mask"] for instrument in _distinct(skies, "instrument"))
-
-
-def instrument_of(skies: xr.Dataset) -> Record | None:
-    """The instrument that the skies were seen through, as JSON holds it; None for ideal skies."""
-    found = _distinct(skies, "instrument")
-    if len(found) > 1:
-        raise InputError("these skies were seen through different instruments; take one instrument at a time")
-    return found[0]
-
-
-def require_instrument(skies: xr.Dataset, expected: Record | None) -> None:
-    """Refuse skies that were not seen through the instrument `expected`."""
-    if (found := instrument_of(skies)) == expected:
-        return
-    given, wanted = describe_instrument(found), describe_instrument(expected)
-    if found and expected and given == wanted:
-        name = next(name for name in found if found[name] != expected[name])
-        wanted = "another mask" if name == "mask" else f"{name} = {expected[name]}, not {found[name]}"
-    raise InputError(f"instrument: these skies have {given}, but the model was trained with {wanted}")
-
-
-def describe_instrument(instrument: Record | None) -> str:
-    """An instrument's record in words."""
-    if instrument is None:
-        return "no mask and no noise"
-    mask = instrument["mask"]
-    masked = f"a mask that keeps {mask['sky_fraction']:.1%} at nside {mask['nside']}" if mask else "no mask"
-    beam, noise = instrument["fwhm_arcmin"], instrument["noise_uk_arcmin"]
-    return f"{masked}, a beam of {beam:g}′ and noise of {noise:g} µK′"
+    return any(instrument and instrument["mask"] for instrument in distinct(skies, "instrument"))

@@ -9,19 +9,20 @@ import xarray as xr
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
+from ..aliases import Floats, Singles
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError, whole_number
-from ..files import digest, require_memory
+from ..files import digest
 from ..geometry.manifolds import Manifold
+from ..resources import own_capacity
+from ..sphere.fields import field_axis
 from ..sphere.harmonics import alm_size, from_real
 from ..theory.modes import ModeSum
-from ..theory.sampling import covariance_factor, draw_correlated, draw_isotropic
+from ..theory.sampling import Factor, covariance_factor, draw_correlated, draw_isotropic, factor_bytes
 from . import schema
 from .keys import key_of
 from .recipes import MAX_SKIES, Recipe, count_slabs, make_recipe
-from .recipes import choose_method as choose_method
-from .recipes import estimate_cost as estimate_cost
 
 _FAN_IN = 4  # partial sums that one task adds
 _COORDINATE_BYTES = 100  # for each sky, while the classes are joined
@@ -61,7 +62,9 @@ def simulate(
         _by_class("method", method, names, "auto"),
         _by_class("power_fraction", power_fraction, names),
     )
-    require_memory(f"n: labelling {sum(counts.values()):,} skies", _COORDINATE_BYTES * sum(counts.values()))
+    own_capacity().require(
+        f"n: labelling {sum(counts.values()):,} skies", _COORDINATE_BYTES * sum(counts.values())
+    )
 
     shared: dict[str, Any] = {"lmax": lmax, "cosmology": cosmology, "fields": fields}
     recipes = {
@@ -87,7 +90,7 @@ def _simulate_class(label: str, recipe: Recipe, n: int, seed: int) -> xr.Dataset
     key, members = schema.class_key(label, record), len(recipe.manifolds)
     token = digest([key, n])[:32]
     name = f"{schema.SIMULATE_TASK}-{recipe.method}-{token}"
-    shape = (2,) * (len(recipe.fields) - 1) + (alm_size(recipe.lmax),)
+    shape = (*field_axis(recipe.fields), alm_size(recipe.lmax))
     size = schema.block_size(recipe.lmax, recipe.fields)
     blocks = [range(start, min(start + size, n)) for start in range(0, n, size)]
 
@@ -124,9 +127,7 @@ def _add_source(graph: Graph, recipe: Recipe, manifold: Manifold) -> TaskRef | M
     if manifold.is_cover:
         return _add(graph, Task(f"spectra-{digest(inputs)[:32]}", _spectra, *settings))
     if recipe.method == "cholesky":
-        return _add(
-            graph, Task(f"factor-covariance-{digest(inputs)[:32]}", covariance_factor, manifold, *settings)
-        )
+        return _add(graph, Task(f"factor-covariance-{digest(inputs)[:32]}", _factor, manifold, *settings))
     # A description is small. As a task of its own it would draw the slabs to the one worker that holds it.
     return recipe.mode_sums[manifold]
 
@@ -161,15 +162,24 @@ def _draw(
     return Task(named("draw-manifold"), _total, Task(None, ModeSum.tail, source, stream, skies), *sums)
 
 
-def _spectra(cosmology: Cosmology, lmax: int, fields: str) -> NDArray[np.float64]:
+def _factor(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str) -> Factor:
+    def require_memory() -> None:
+        what = f"factoring the covariance of {manifold} at lmax={lmax}"
+        needed = factor_bytes(manifold, cosmology, lmax, fields)
+        own_capacity().require(what, needed, "method='modes' needs far less")
+
+    return covariance_factor(manifold, cosmology, lmax, fields, before_computing=require_memory)
+
+
+def _spectra(cosmology: Cosmology, lmax: int, fields: str) -> Floats:
     return transfer_functions(cosmology, lmax, fields).spectra()
 
 
-def _total(*parts: NDArray[np.float32]) -> NDArray[np.float32]:
+def _total(*parts: Singles) -> Singles:
     return sum(parts[1:], parts[0])
 
 
-def _interleave(shape: tuple[int, ...], *parts: NDArray[np.float32]) -> NDArray[np.complex64]:
+def _interleave(shape: tuple[int, ...], *parts: Singles) -> NDArray[np.complex64]:
     """Healpy rows that take one sky from each part (real, sky) in turn."""
     real = np.empty((sum(part.shape[1] for part in parts), len(parts[0])), np.float32)
     for place, part in enumerate(parts):

@@ -2,11 +2,12 @@
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+
+from ..aliases import Floats
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-def spherical_bessel(lmax: int, radii: NDArray[np.float64], k: NDArray[np.float64]) -> NDArray[np.float64]:
+def spherical_bessel(lmax: int, radii: Floats, k: Floats) -> Floats:
     """j_L(k r) for L = 0…lmax ≥ 1, as (L, radius, k). `k` must rise."""
     out = np.empty((lmax + 1, len(radii), len(k)))
     for row, radius in enumerate(radii):

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Matrix = NDArray[np.float64]
+from ..aliases import Array, Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,24 +13,39 @@ class BlockMatrix:
     """A symmetric matrix that is `blocks[i]` on the rows and columns `indices[i]`, and zero elsewhere."""
 
     size: int
-    indices: list[NDArray[np.int64]]
-    blocks: list[Matrix]
+    indices: list[Integers]
+    blocks: list[Floats]
 
-    def dense(self) -> Matrix:
+    def dense(self) -> Floats:
         """The whole matrix."""
         matrix = np.zeros((self.size, self.size))
         for index, block in zip(self.indices, self.blocks, strict=True):
             matrix[np.ix_(index, index)] = block
         return matrix
 
-    def map(self, function: Callable[[Matrix], Matrix]) -> "BlockMatrix":
+    def map(self, function: Callable[[Floats], Floats]) -> "BlockMatrix":
         """Apply a matrix function to each block."""
         return BlockMatrix(self.size, self.indices, [function(block) for block in self.blocks])
 
-    def quadratic(self, vectors: NDArray[Any]) -> NDArray[np.float64]:
+    def quadratic(self, vectors: Array) -> Floats:
         """xᵀ M x for each row x of `vectors`."""
         total = np.zeros(len(vectors))
         for index, block in zip(self.indices, self.blocks, strict=True):
             part = np.take(vectors, index, axis=1).astype(np.float64)
             total += np.einsum("ni,ni->n", part @ block, part)
         return total
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticForm:
+    """A log likelihood ratio, `offset` − ½ xᵀ `matrix` x, of real vectors x in µK."""
+
+    matrix: BlockMatrix
+    offset: float
+
+    def __call__(self, skies: Array) -> Floats:
+        """The value for each row of (n, real)."""
+        return self.offset - self.matrix.quadratic(skies) / 2
+
+    def __sizeof__(self) -> int:
+        return sum(block.nbytes for block in self.matrix.blocks)

@@ -16,13 +16,11 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..aliases import Array, Floats, Integers
 from ..errors import InputError, one_of
 
 LMIN = 2
-FIELDS = ("T", "TE")
 ORDERINGS = ("lm", "ml")
-
-Integers = NDArray[np.int64]
 
 
 def alm_size(lmax: int) -> int:
@@ -75,13 +73,13 @@ def real_lm(lmax: int, lmin: int = LMIN) -> tuple[Integers, Integers]:
 
 
 @functools.cache
-def real_layout(lmax: int) -> tuple[Integers, NDArray[np.float64]]:
+def real_layout(lmax: int) -> tuple[Integers, Floats]:
     """(place, scale) with x = row[place] · scale, for a healpy row viewed as alternating Re and Im."""
     ell, m = real_lm(lmax)
     return 2 * healpy_index(ell, abs(m), lmax) + (m < 0), np.where(m == 0, 1.0, math.sqrt(2) * np.sign(m))
 
 
-def to_real(alm: NDArray[Any]) -> NDArray[Any]:
+def to_real(alm: Array) -> Array:
     """Healpy rows (..., lm) as real vectors (..., real), at the same precision."""
     place, scale = real_layout(lmax_of(alm.shape[-1]))
     real = np.take(np.ascontiguousarray(alm).view(alm.real.dtype), place, axis=-1)
@@ -89,7 +87,7 @@ def to_real(alm: NDArray[Any]) -> NDArray[Any]:
     return real
 
 
-def from_real(real: NDArray[Any]) -> NDArray[Any]:
+def from_real(real: Array) -> Array:
     """Real vectors (..., real) as healpy rows (..., lm), at the same precision."""
     lmax = math.isqrt(real.shape[-1] + LMIN**2) - 1
     place, scale = real_layout(lmax)
@@ -113,7 +111,7 @@ def complex_basis(lmax: int) -> Any:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _fill_harmonics(units: NDArray[np.float64], lmax: int, rows: Integers, out: NDArray[Any]) -> None:
+def _fill_harmonics(units: Floats, lmax: int, rows: Integers, out: Array) -> None:
     # The recurrence runs on R_ℓm / sin^m θ, and (x + iy)^m restores the rest.
     for start in range(0, units.shape[1], 512):
         x, y, z = units[0, start : start + 512], units[1, start : start + 512], units[2, start : start + 512]
@@ -146,12 +144,12 @@ def _fill_harmonics(units: NDArray[np.float64], lmax: int, rows: Integers, out: 
 
 
 def real_harmonics(
-    directions: NDArray[Any],
+    directions: Array,
     lmax: int,
     dtype: DTypeLike = np.float64,
     *,
     wanted: NDArray[np.bool_] | None = None,
-) -> NDArray[Any]:
+) -> Array:
     """R_ℓm at non-zero vectors (n, 3), as (real, n). Good to ℓ = 1,000.
 
     `wanted`, a mask over ℓ² + ℓ + m from ℓ = 0, chooses other rows than those of ℓ ≥ 2.

@@ -6,15 +6,16 @@ coefficients are (1, lm) or (2, lm): B modes are left out.
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import ducc0
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Array, Integers
 from . import harmonics
-
-Array = NDArray[Any]
+from .fields import FIELDS, Field
 
 UNSEEN = -1.6375e30
 
@@ -42,7 +43,7 @@ def _rings(nside: int) -> dict[str, Any]:
     return dict(ducc0.healpix.Healpix_Base(nside, "RING").sht_info())
 
 
-def ring_starts(nside: int) -> NDArray[np.int64]:
+def ring_starts(nside: int) -> Integers:
     """The first pixel of each ring of a RING map."""
     return _rings(nside)["ringstart"].astype(np.int64)
 
@@ -50,19 +51,28 @@ def ring_starts(nside: int) -> NDArray[np.int64]:
 def synthesize(alm: Array, nside: int) -> Array:
     """RING maps from coefficients (field, lm)."""
     options = {"lmax": harmonics.lmax_of(alm.shape[-1]), **_rings(nside)}
-    maps = [ducc0.sht.synthesis(alm=alm[:1], spin=0, **options)]
-    if len(alm) == 2:
-        maps.append(ducc0.sht.synthesis(alm=alm[1:], spin=2, mode="GRAD_ONLY", **options))
-    return np.concatenate(maps)
+    fields = zip(alm[:, None], FIELDS.values(), strict=False)
+    return np.concatenate([ducc0.sht.synthesis(alm=row, **_spin(field), **options) for row, field in fields])
+
+
+def _spin(field: Field) -> dict[str, Any]:
+    """ducc0's options for one field. E is the gradient part of Q and U."""
+    return {"spin": field.spin, "mode": "GRAD_ONLY" if field.spin else "STANDARD"}
+
+
+def _by_field(maps: Array) -> Iterator[tuple[Field, Array]]:
+    """Each field that the maps hold, with its own among them."""
+    for field in FIELDS.values():
+        own, maps = maps[: len(field.stokes)], maps[len(field.stokes) :]
+        if len(own):
+            yield field, own
 
 
 def project(maps: Array, lmax: int) -> Array:
     """Σ Ω_pixel Y*_ℓm · map over RING maps: the adjoint of `synthesize`, and nearly its inverse."""
     nside = nside_of(maps.shape[-1])
     options = {"lmax": lmax, **_rings(nside)}
-    alm = [ducc0.sht.adjoint_synthesis(map=maps[:1], spin=0, **options)]
-    if len(maps) == 3:
-        alm.append(ducc0.sht.adjoint_synthesis(map=maps[1:], spin=2, mode="GRAD_ONLY", **options))
+    alm = [ducc0.sht.adjoint_synthesis(map=own, **_spin(field), **options) for field, own in _by_field(maps)]
     return np.concatenate(alm) * pixel_area(nside)
 
 
@@ -73,9 +83,10 @@ def analyze(maps: Array, lmax: int) -> Array:
         return project(maps, lmax)
     fitted = max(lmax, min(5 * nside // 2, lmax + 160))
     options = {"lmax": fitted, "maxiter": 20, "epsilon": 1e-6, **_rings(nside)}
-    alm = [ducc0.sht.pseudo_analysis(map=maps[:1], spin=0, **options)[0]]
-    if len(maps) == 3:
-        alm.append(ducc0.sht.pseudo_analysis(map=maps[1:], spin=2, **options)[0][:1])
+    alm = [
+        ducc0.sht.pseudo_analysis(map=own, spin=field.spin, **options)[0][:1]
+        for field, own in _by_field(maps)
+    ]
     return np.concatenate(alm)[:, harmonics.ordering_index(lmax, "ml", stored_lmax=fitted)]
 
 

@@ -14,11 +14,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ..aliases import Array, Floats, Integers
 from . import harmonics
-
-Floats = NDArray[np.float64]
 
 # Skies side by side. More would leave the cache, and would make BLAS start threads of its own.
 _TILE = 64
@@ -69,7 +68,7 @@ def uniform_angles(fractions: Floats) -> Floats:
     return angles
 
 
-def rotate_alm(alm: NDArray[Any], angles: ArrayLike, *, rows: NDArray[Any] | None = None) -> NDArray[Any]:
+def rotate_alm(alm: Array, angles: ArrayLike, *, rows: Array | None = None) -> Array:
     """Rotate healpy rows (n, [field,] lm) by angles (n, 3) or (3,), at the precision given.
 
     With `rows`, the result is that of `alm[rows]`, without making the copies first.
@@ -91,7 +90,7 @@ def rotate_alm(alm: NDArray[Any], angles: ArrayLike, *, rows: NDArray[Any] | Non
     return rotated
 
 
-def rotate_real(real: NDArray[Any], angles: ArrayLike) -> NDArray[Any]:
+def rotate_real(real: Array, angles: ArrayLike) -> Array:
     """Rotate real vectors (n, [field,] real) by angles (n, 3) or (3,), at the precision given."""
     return harmonics.to_real(rotate_alm(harmonics.from_real(real), angles))
 
@@ -109,10 +108,10 @@ def wigner_d_right_angle(ell: int) -> Floats:
 
 
 @functools.lru_cache(maxsize=4)
-def _tables(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def _tables(lmax: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
     """The places of the a_ℓm by ℓ, and the blocks of Yᵀ and of Y, flat in the order that `_turn` uses."""
-    backward: list[NDArray[Any]] = []
-    forward: list[NDArray[Any]] = []
+    backward: list[Array] = []
+    forward: list[Array] = []
     for ell in range(lmax + 1):
         d = wigner_d_right_angle(ell)
         both_signs = np.where(np.arange(ell + 1) == 0, 1.0, 2.0)  # a_ℓ,−m is not stored
@@ -127,14 +126,14 @@ def _tables(lmax: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
 def _rotate(
-    alm: NDArray[Any],
-    rows: NDArray[np.int64],
+    alm: Array,
+    rows: Integers,
     turns: Floats,
     lmax: int,
-    places: NDArray[np.int64],
-    backward: NDArray[Any],
-    forward: NDArray[Any],
-    out: NDArray[Any],
+    places: Integers,
+    backward: Array,
+    forward: Array,
+    out: Array,
 ) -> None:
     size = alm.shape[1]
     tile = np.zeros((size, _TILE), alm.dtype)
@@ -184,7 +183,7 @@ def _rotate(
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
-def _fill_phases(turns: Floats, phases: NDArray[Any]) -> None:
+def _fill_phases(turns: Floats, phases: Array) -> None:
     """cos mα and sin mα as (angle, m, 2, sky), by a recurrence in double precision."""
     for angle in range(3):
         step_cos, step_sin = np.cos(turns[:, angle]), np.sin(turns[:, angle])
@@ -201,7 +200,7 @@ def _fill_phases(turns: Floats, phases: NDArray[Any]) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def _turn(blocks: NDArray[Any], ell: int, source: NDArray[Any], target: NDArray[Any]) -> int:
+def _turn(blocks: Array, ell: int, source: Array, target: Array) -> int:
     """Apply one ℓ's four blocks, which `blocks` starts with, and return their length."""
     used = 0
     for part in range(2):

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry.groups import SIGN_FLIPS, Array, turn_about_z
+from ..aliases import Array, Floats, Integers
 from .harmonics import LMIN, real_lm
 from .rotation import matrix_to_euler, rotate_real
+from .turns import SIGN_FLIPS, turn_about_z
 
-Integers = NDArray[np.int64]
 
-
-def _inverted(skies: NDArray[Any], which: Any) -> NDArray[Any]:
+def _inverted(skies: Array, which: Any) -> Array:
     """Real vectors (n, field, real), times (−1)^ℓ where `which`."""
     if not np.any(which):
         return skies
@@ -23,7 +22,7 @@ def _inverted(skies: NDArray[Any], which: Any) -> NDArray[Any]:
     return skies * np.where(np.reshape(which, (-1, 1, 1)) & odd, -1, 1).astype(skies.dtype)
 
 
-def turn_by(skies: NDArray[Any], turn: Array) -> NDArray[Any]:
+def turn_by(skies: Array, turn: Floats) -> Array:
     """Real vectors (n, field, real) after an orthogonal map: T′(n) = T(turnᵀ n)."""
     reflects = np.linalg.det(turn) < 0
     rotation = -turn if reflects else turn
@@ -32,7 +31,7 @@ def turn_by(skies: NDArray[Any], turn: Array) -> NDArray[Any]:
     return _inverted(skies, reflects)
 
 
-def unturn(skies: NDArray[Any], angles: Array, mirrored: Any = False) -> NDArray[Any]:
+def unturn(skies: Array, angles: Floats, mirrored: Any = False) -> Array:
     """What an inversion, where `mirrored`, and then `angles` turn into `skies` (n, field, real)."""
     return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
 
@@ -42,16 +41,16 @@ class AxialSymmetry:
     """The group of the turns about z by 360°/`order`, and of the diagonal matrices `flips`."""
 
     order: int
-    flips: list[Array]
+    flips: list[Floats]
 
     @classmethod
-    def found_by(cls, is_symmetry: Callable[[Array], bool]) -> "AxialSymmetry":
+    def found_by(cls, is_symmetry: Callable[[Floats], bool]) -> "AxialSymmetry":
         """The largest such group whose generators pass the test."""
         order = next(order for order in (12, 6, 4, 3, 2, 1) if is_symmetry(turn_about_z(360 / order)))
         return cls(order, [flip for flip in SIGN_FLIPS if is_symmetry(flip)])
 
     @property
-    def turns(self) -> Array:
+    def turns(self) -> Floats:
         """Every element, as (count, 3, 3), each the same number of times and the identity first."""
         return np.array(
             [turn_about_z(360 * i / self.order) @ flip for i in range(self.order) for flip in self.flips]
@@ -70,7 +69,7 @@ class AxialSymmetry:
             label = 2 * label + (np.diag(flip) < 0) @ odd % 2
         return label
 
-    def fold(self, points: Array, *, with_inversion: bool) -> tuple[NDArray[np.bool_], Array]:
+    def fold(self, points: Floats, *, with_inversion: bool) -> tuple[NDArray[np.bool_], Floats]:
         """Which points of a symmetric set stand for their orbits, and the sizes of those orbits."""
         turns = np.concatenate([self.turns, -self.turns]) if with_inversion else self.turns
         _, distinct = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)

@@ -16,7 +16,7 @@ from ..errors import InputError, brief, one_of, whole_number
 from ..geometry.manifolds import Manifold
 from ..geometry.priors import MAX_DRAWS, draw_manifolds, is_prior
 from ..skies.keys import key_of
-from ..sphere.harmonics import FIELDS
+from ..sphere.fields import CHOICES
 from .sections import AS_DICT, Count, Fraction, Lmax, Section, Seed, choice, within
 from .sweeps import expand
 
@@ -90,7 +90,7 @@ class Dataset(Section):
 
     lmax: Lmax
     n: Count | None = None
-    fields: Annotated[str, choice(*FIELDS)] = "T"
+    fields: Annotated[str, choice(*CHOICES)] = "T"
     seed: Seed
     classes: Annotated[dict[str, SkyClass], BeforeValidator(_classes)]
 

@@ -19,7 +19,7 @@ from .sections import Count, Lmax, Name, Section, Size, StudyPath, beside_study,
 from .sweeps import expand
 
 if TYPE_CHECKING:
-    from ..skies.instrument.response import Telescope
+    from ..skies.instrument.response import Response
 
 
 def _rotation(value: Any) -> str | list[float]:
@@ -96,13 +96,13 @@ class Experiment(Section):
     swept: dict[str, Any] | None = None
 
     @functools.cached_property
-    def telescope(self) -> "Telescope | None":
+    def response(self) -> "Response | None":
         """The instrument worked out for the experiment's ℓmax."""
         if self.instrument is None:
             return None
         from ..skies.instrument.instrument import Instrument
 
-        return Instrument(**self.instrument.model_dump()).telescope(self.lmax)
+        return Instrument(**self.instrument.model_dump()).response(self.lmax)
 
     def train_options(self, model: str) -> dict[str, Any]:
         """The keyword arguments of `train` for one model."""
@@ -134,8 +134,8 @@ class Experiment(Section):
             most = min(self.lmax, MAX_ORIENTATION_LMAX if self.rotation == "random" else MAX_COVARIANCE_LMAX)
             limit.lmax = whole_number("bayes_limit.lmax", limit.lmax or most, 2, most)
         with within("instrument"):
-            if self.telescope is not None:
-                self.telescope.check(dataset.fields)
+            if self.response is not None:
+                self.response.check(dataset.fields)
         if self.test is not None:
             self.test = member("test", self.test, datasets)
             with within("test"):

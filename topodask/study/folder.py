@@ -1,53 +1,23 @@
-"""A study's output folder: its layout, its format version and its lock."""
+"""A study's output folder: its layout, its format version and its records."""
 
-import contextlib
-import fcntl
 import functools
-import hashlib
 import json
-import math
 import os
-import re
-import socket
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..archives import DamagedArchiveError, read_archive
 from ..errors import InputError, TopodaskError
-from ..files import atomic_path, checksum, digest, leftovers, remove_leftovers
+from ..files import checksum, digest, finite_json, leftovers, remove_leftovers, slug, write_json
+from ..locks import LockedFolder
 
 FORMAT_VERSION = 1
 # What a queued driver leaves in the folder before its first run.
 _BEFORE_FIRST_RUN = {"logs", ".lock"}
-# `status` holds the lock for an instant, which must not turn a run away.
-_LOCK_PATIENCE_SECONDS = 1.0
 _MANIFEST_KEYS = {"name", "datasets"}  # a run reads these, and writes the rest anew
 _RECORD_KEYS = {"name", "key", "output", "is_store", "seconds", "result"}  # all that the earliest have
 # Where a run writes, apart from the datasets, which tidy up after themselves.
 _WRITTEN_FOLDERS = ("stages", "summaries", "figures", "models/*")
-
-
-def slug(name: str) -> str:
-    """A file name for a user's name. Two names never share one, even on a case-blind file system."""
-    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
-    return name if plain == name else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
-
-
-def write_json(path: Path, value: Any) -> None:
-    """Write strict JSON, in which a number that is not finite is null."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(_finite(value), indent=1, ensure_ascii=False), encoding="utf-8")
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _is_intact(path: Path, crc32: int | None) -> bool:
@@ -70,16 +40,15 @@ def _verify(path: Path, crc32: int | None, state: tuple[int, ...]) -> bool:
     return True
 
 
-class StudyFolder:
+class StudyFolder(LockedFolder):
     """The paths inside a study's folder. Making one touches nothing."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        super().__init__(path)
         self.manifest_path = self.path / "study.json"
         self.study_path = self.path / "resolved.yaml"
         self.results_path = self.path / "results.json"
         self.report_path = self.path / "report.html"
-        self.lock_path = self.path / ".lock"
 
     def dataset_path(self, name: str) -> Path:
         return self.path / "datasets" / slug(name)
@@ -89,7 +58,7 @@ class StudyFolder:
 
     def write_record(self, record: dict[str, Any]) -> None:
         """Note that a stage has finished, with the checksums of its file and of this record."""
-        record = json.loads(json.dumps(_finite(record)))
+        record = json.loads(json.dumps(finite_json(record)))
         if record["output"] is not None and not record["is_store"]:
             record["crc32"] = checksum(self.path / record["output"])
         write_json(self.record_path(record["key"]), record | {"sha256": digest(record)})
@@ -151,39 +120,3 @@ class StudyFolder:
         for pattern in _WRITTEN_FOLDERS:
             for folder in self.path.glob(pattern):
                 remove_leftovers(folder)
-
-    def holder(self) -> str | None:
-        """The run that is using the folder now, in words."""
-        try:
-            with self.lock_path.open(encoding="utf-8") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return file.read().strip() or "another process"
-        except FileNotFoundError:
-            pass
-        return None
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for one run. The kernel frees the lock when its process dies, however it dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self.lock_path.open("a", encoding="utf-8") as file:
-            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
-            while True:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        raise self.busy() from None
-                    time.sleep(0.05)
-            file.truncate(0)
-            print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
-            try:
-                yield
-            finally:
-                file.truncate(0)
-
-    def busy(self) -> TopodaskError:
-        return TopodaskError(f"{self.path} is in use by another run ({self.holder() or 'just ended'})")

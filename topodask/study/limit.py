@@ -6,12 +6,9 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
-from ..cosmology.parameters import Cosmology
 from ..geometry.manifolds import Manifold
 from ..inference.evidence import evidence
 from ..learn.scores import Scores, class_indices, score
-from ..theory.covariance import covariance_bytes
-from .stages import Cost
 
 Classes = dict[str, list[Manifold]]
 
@@ -29,16 +26,6 @@ def bayes_scores(skies: xr.Dataset, classes: Classes, orientation: str) -> Score
     truth = class_indices(skies["label"].values, list(classes))
     posterior = softmax(factors.transpose("sample", "model").values + np.log(np.bincount(truth)), axis=1)
     return score(truth, posterior, skies["parent"].values, list(classes))
-
-
-def estimate_cost(
-    classes: Classes, rows: int, lmax: int, fields: str, cosmology: Cosmology, orientation: str
-) -> Cost:
-    """Roughly what `bayes_scores` takes."""
-    manifolds = [manifold for members in classes.values() for manifold in members if not manifold.is_cover]
-    each = (0.01 if orientation == "unknown" else 1e-5) * (lmax / 30) ** 4 * len(fields) ** 2
-    memory = max((covariance_bytes(manifold, cosmology, lmax, fields) for manifold in manifolds), default=0)
-    return Cost(len(manifolds) * (0.3 + rows * each), memory)
 
 
 def is_above(model: dict[str, Any], limit: dict[str, Any]) -> bool:

@@ -1,42 +1,23 @@
 """What a study will take, and whether it can run, before any work is done."""
 
 import os
-import shutil
 from dataclasses import dataclass, replace
-from typing import Any
 
+from ..cost import Cost
 from ..errors import InputError
-from ..files import memory_limit
-from ..learn.training.workers import current_client, has_gpu_workers
+from ..resources import Capacity, current_capacity, require_disk
 from ..skies.store.store import check_save
+from ..wording import duration, size_text
 from .folder import StudyFolder
 from .load import StudySource, load_study
-from .progress import duration, size
-from .rehearsal import Workers, rehearse
+from .rehearsal import rehearse
 from .sections import within
 from .spec import Study
-from .stages import Cost, Stage
+from .stages import Stage
 from .views import simulated
 from .workflow import stages_of
 
 _MANY_SKIES = 2 * 10**6
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """The workers that a study may use, and the threads and bytes of each."""
-
-    workers: int
-    threads: int
-    memory: float
-    gpu: bool = False  # whether there are GPU workers besides
-    is_here: bool = False  # whether the workers run on this machine, and so with its libraries
-    is_cluster: bool = True
-
-    @classmethod
-    def declared(cls, cluster: dict[str, Any], *, is_here: bool = False) -> "Capacity":
-        """From what a topodask cluster says of itself."""
-        return cls(cluster["workers"], cluster["threads"], cluster["memory"], cluster["gpu"], is_here)
 
 
 @dataclass(frozen=True)
@@ -84,25 +65,17 @@ class Plan:
         return (
             f"{self.study.name}: {len(self.remaining)} of {len(self.steps)} stages to run;"
             f" roughly {duration(self.seconds)} on {cores} cores ({duration(self.cpu_seconds)} of CPU)"
-            f" and {size(self.disk)} of disk{on_gpus}"
+            f" and {size_text(self.disk)} of disk{on_gpus}"
         )
 
     def require_fit(self) -> None:
         """Refuse a study that needs more memory than a worker has, or more disk than it may write."""
         for step in self.on_cpus:
-            if step.cost.memory > self.capacity.memory:
-                raise InputError(
-                    f"{step.stage.name} needs about {size(step.cost.memory)} of memory, and a worker has"
-                    f" {size(self.capacity.memory)}; lower n, copies or lmax, or use larger workers"
-                )
-        existing = next(path for path in [self.folder.path, *self.folder.path.parents] if path.exists())
-        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            raise InputError(f"cannot write the study's folder in {existing}; choose another folder")
-        if self.disk > (free := shutil.disk_usage(existing).free):
-            raise InputError(
-                f"the study needs about {size(self.disk)} of disk, and {existing} has {size(free)} free;"
-                " lower n or lmax, or choose another folder"
-            )
+            remedy = "lower n, copies or lmax, or use larger workers"
+            self.capacity.require(step.stage.name, step.cost.memory, remedy)
+        require_disk(
+            "the study's folder", self.folder.path, self.disk, "lower n or lmax, or choose another folder"
+        )
 
 
 def plan_study(
@@ -133,8 +106,7 @@ def _rehearse(plan: Plan) -> None:
     except InputError:
         # It cannot run here in any case, so the time and memory of listing very many skies are spared.
         stages = [stage for stage in stages if stage.rows <= _MANY_SKIES]
-    workers = Workers(plan.capacity.is_cluster, plan.capacity.is_here and not plan.capacity.gpu)
-    rehearse(plan.study, plan.folder, [stage.key for stage in stages], workers)
+    rehearse(plan.study, plan.folder, [stage.key for stage in stages], plan.capacity)
 
 
 def _step(stage: Stage, folder: StudyFolder) -> Step:
@@ -156,22 +128,3 @@ def require_compatible(study: Study, folder: StudyFolder) -> None:
     for name in study.datasets:
         with within(f"cannot resume datasets.{name}"):
             check_save(simulated(study, name), folder.dataset_path(name))
-
-
-def current_capacity() -> Capacity:
-    """The open client's cluster, or this machine as one worker."""
-    from dask.system import CPU_COUNT
-
-    if (client := current_client()) is None:
-        return Capacity(workers=1, threads=CPU_COUNT, memory=memory_limit(), is_here=True, is_cluster=False)
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
-    is_here = {worker["host"] for worker in workers} == {"127.0.0.1"}
-    if stated := client.get_metadata("topodask", None):
-        return Capacity.declared(stated, is_here=is_here)
-    return Capacity(
-        workers=max(1, len(workers)),
-        threads=max((worker["nthreads"] for worker in workers), default=1),
-        memory=max((worker["memory_limit"] or float("inf") for worker in workers), default=float("inf")),
-        gpu=has_gpu_workers(),
-        is_here=is_here,
-    )

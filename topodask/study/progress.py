@@ -9,18 +9,6 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 Fraction = Callable[[], tuple[int, int] | None]
 
 
-def duration(seconds: float) -> str:
-    """A time in the unit that suits it."""
-    if seconds < 90:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
-
-
-def size(nbytes: float) -> str:
-    """A number of bytes in the unit that suits it."""
-    return f"{nbytes / 1e6:.{1 if nbytes < 1e7 else 0}f} MB" if nbytes < 1e9 else f"{nbytes / 1e9:,.1f} GB"
-
-
 def plain_console(*, quiet: bool = False) -> Console:
     """A console that prints users' names as they are, not as markup."""
     return Console(markup=False, emoji=False, highlight=False, quiet=quiet)

@@ -5,39 +5,26 @@ The stages' own functions are called on lazy skies, and nothing is computed from
 
 import importlib.util
 from collections.abc import Collection
-from typing import NamedTuple
 
 import xarray as xr
 
-from ..cosmology.parameters import Cosmology
-from ..cosmology.transfer import transfer_functions
-from ..geometry.manifolds import Manifold
-from ..inference.evidence import evidence
+from ..inference.scoring import Scorer
 from ..learn.networks.network import require_keras
 from ..learn.networks.weights import require_weights
 from ..learn.training.checks import require_trainable
 from ..learn.training.kinds import KINDS, check_options
 from ..learn.training.train import prepare
-from ..skies.recipes import choose_method
-from ..theory.covariance import ewald_splits
+from ..resources import Capacity
+from ..skies import schema
+from ..theory.covariance import require_affordable
 from . import views, workflow
 from .experiment_spec import Experiment
 from .folder import StudyFolder
 from .sections import within
 from .spec import Study
 
-# The nearest clone, in L_LSS, below which a covariance may be out of reach. Above it CAMB need not be run.
-_NARROW = 0.05
 
-
-class Workers(NamedTuple):
-    """What the refusals depend on, of where a study is to run."""
-
-    are_a_cluster: bool
-    train_networks_here: bool
-
-
-def rehearse(study: Study, folder: StudyFolder, keys: Collection[str], workers: Workers) -> None:
+def rehearse(study: Study, folder: StudyFolder, keys: Collection[str], capacity: Capacity) -> None:
     """Raise what the stages with these keys would. Stages with one key are tried once."""
     waiting = set(keys)
 
@@ -60,10 +47,12 @@ def rehearse(study: Study, folder: StudyFolder, keys: Collection[str], workers: 
         )
         with within(f"experiments.{name}"):
             if models or rotates:
-                skies = _seen(study, experiment)
+                dataset = study.datasets[experiment.dataset]
+                aligned = views.simulated(study, experiment.dataset, experiment.counts(dataset))
+                skies = views.viewed(aligned, experiment, dataset.seed)
             for model in models:
                 with within(f"models.{model}"):
-                    _rehearse_model(skies, experiment, model, workers)
+                    _rehearse_model(skies, experiment, model, capacity)
             if experiment.bayes_limit and is_due(workflow.limit_stage(study, folder, name).key):
                 with within("bayes_limit"):
                     _rehearse_limit(study, experiment, experiment.bayes_limit.lmax)
@@ -71,33 +60,19 @@ def rehearse(study: Study, folder: StudyFolder, keys: Collection[str], workers: 
 
 def _rehearse_dataset(study: Study, name: str) -> None:
     views.simulated(study, name)
-    dataset = study.datasets[name]
-    for label, sky_class in dataset.classes.items():
-        wishes = sky_class.model_dump(include={"method", "power_fraction"})
-        if choose_method(sky_class.manifolds, lmax=dataset.lmax, **wishes) == "cholesky":
+    for label, count in study.datasets[name].counts.items():
+        recipe = views.recipe(study, name, label)
+        if recipe.method == "cholesky":
             with within(f"classes.{label}"):
-                for manifold in sky_class.manifolds[: sky_class.n]:
-                    _require_exact_covariance(manifold, study.cosmology, dataset.lmax, dataset.fields)
+                for manifold in recipe.manifolds[:count]:
+                    require_affordable(manifold, recipe.cosmology, recipe.lmax, recipe.fields)
 
 
-def _require_exact_covariance(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str) -> None:
-    group = manifold.group(cosmology)
-    if group.nearest_clone() < _NARROW * cosmology.lss_diameter:
-        ewald_splits(group, transfer_functions(cosmology, lmax, fields), cosmology.horizon_diameter)
-
-
-def _seen(study: Study, experiment: Experiment) -> xr.Dataset:
-    """`views.seen`, from the generators in place of the folder."""
-    dataset = study.datasets[experiment.dataset]
-    skies = views.simulated(study, experiment.dataset, experiment.counts(dataset))
-    return views.viewed(skies, experiment, dataset.seed)
-
-
-def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, workers: Workers) -> None:
+def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, capacity: Capacity) -> None:
     options = check_options(experiment.models[model]["kind"], **experiment.train_options(model))
     job = prepare(skies, options)
-    require_trainable(job, options.backend, has_cluster=workers.are_a_cluster)
-    if KINDS[options.kind].validates and workers.train_networks_here:
+    require_trainable(job, options.backend, has_cluster=capacity.is_cluster)
+    if KINDS[options.kind].validates and capacity.is_here and not capacity.gpu:
         require_keras()
     if options.settings.get("weights") and importlib.util.find_spec("keras"):
         require_weights(job.design)
@@ -106,6 +81,6 @@ def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, worke
 def _rehearse_limit(study: Study, experiment: Experiment, lmax: int) -> None:
     dataset = study.datasets[experiment.dataset]
     one_sky = views.simulated(study, experiment.dataset, {experiment.classes[0]: 1})
-    classes = {label: dataset.classes[label].manifolds for label in experiment.classes}
-    orientation = "unknown" if experiment.rotation == "random" else "known"
-    evidence(one_sky, classes, orientation=orientation, lmax=lmax, check_fit=False)
+    manifolds = [member for label in experiment.classes for member in dataset.classes[label].manifolds]
+    known = experiment.rotation != "random"
+    Scorer.of(schema.truncate(one_sky, lmax), manifolds, study.cosmology, orientation_known=known)

@@ -2,23 +2,22 @@
 
 import importlib.metadata
 import math
-from typing import Any
 
 import numpy as np
 
+from ..aliases import Record
+from ..files import slug
 from . import views, workflow
-from .folder import FORMAT_VERSION, StudyFolder, slug
+from .folder import FORMAT_VERSION, StudyFolder
 from .limit import is_above
 from .load import dump_study
 from .spec import Study
 from .stages import Stage
 
-Results = dict[str, Any]
-
 _LIBRARIES = ("topodask", "numpy", "camb", "dask", "xarray", "scikit-learn")
 
 
-def collect(study: Study, folder: StudyFolder, stages: list[Stage]) -> Results:
+def collect(study: Study, folder: StudyFolder, stages: list[Stage]) -> Record:
     """The results of a study whose stages have all finished."""
     experiments = {name: _experiment(study, folder, name) for name in study.experiments}
     for experiment in experiments.values():
@@ -38,7 +37,7 @@ def collect(study: Study, folder: StudyFolder, stages: list[Stage]) -> Results:
     }
 
 
-def without_arrays(results: Results) -> Results:
+def without_arrays(results: Record) -> Record:
     """The results without the arrays that only the figures need."""
     datasets = [
         {key: value for key, value in entry.items() if key != "arrays"} for entry in results["datasets"]
@@ -46,7 +45,7 @@ def without_arrays(results: Results) -> Results:
     return results | {"datasets": datasets}
 
 
-def _dataset(study: Study, folder: StudyFolder, name: str) -> Results:
+def _dataset(study: Study, folder: StudyFolder, name: str) -> Record:
     dataset = study.datasets[name]
     classes, summaries = [], []
     for label, sky_class in dataset.classes.items():
@@ -73,7 +72,7 @@ def _dataset(study: Study, folder: StudyFolder, name: str) -> Results:
     }
 
 
-def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
+def _experiment(study: Study, folder: StudyFolder, name: str) -> Record:
     experiment = study.experiments[name]
     parents = sum(experiment.counts(study.datasets[experiment.dataset]).values())
     swept = experiment.swept or {}
@@ -102,7 +101,7 @@ def _experiment(study: Study, folder: StudyFolder, name: str) -> Results:
     }
 
 
-def _model(study: Study, folder: StudyFolder, name: str, model: str) -> Results:
+def _model(study: Study, folder: StudyFolder, name: str, model: str) -> Record:
     record = folder.finished(workflow.model_stage(study, folder, name, model).key)
     entry = {"name": model, "path": record["output"], "seconds": record["seconds"], **record["result"]}
     entry["leaky"] = bool(views.leaks(study, study.experiments[name]))
@@ -114,7 +113,7 @@ def _model(study: Study, folder: StudyFolder, name: str, model: str) -> Results:
     return entry
 
 
-def _compare(models: list[Results], baselines: list[Results]) -> None:
+def _compare(models: list[Record], baselines: list[Record]) -> None:
     """Give each model its gain in accuracy over the baseline's model of the same name."""
     earlier = {model["name"]: model["scores"] for model in baselines}
     for model in models:
@@ -122,7 +121,7 @@ def _compare(models: list[Results], baselines: list[Results]) -> None:
             model["gain"] = difference(model["scores"], base)
 
 
-def difference(scores: Results, base: Results) -> Results:
+def difference(scores: Record, base: Record) -> Record:
     """The difference of two accuracies, with Newcombe's interval, which takes them as independent."""
     (low, high), (base_low, base_high) = scores["interval"], base["interval"]
     value = scores["accuracy"] - base["accuracy"]

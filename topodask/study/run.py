@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
-from ..files import atomic_path
-from ..learn.training.workers import current_client
-from .folder import write_json
+from ..files import atomic_path, write_json
+from ..resources import current_client
 from .load import StudySource, dump_study
 from .plan import Plan, plan_study, require_compatible
 from .progress import Display

@@ -17,7 +17,8 @@ from pydantic import (
 
 from ..cosmology.transfer import MAX_LMAX
 from ..errors import InputError, brief, one_of, real_number, whole_number
-from .sweeps import as_number, as_text
+from ..wording import as_text
+from .sweeps import as_number
 
 
 def _whole(low: int, high: int | None = None) -> BeforeValidator:

@@ -4,8 +4,6 @@ A stage is a blocking call in the driver that hands its heavy work to Dask, so D
 queue. Its key is a hash of everything that determines its result, and it is finished once its record exists.
 """
 
-import contextvars
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -16,32 +14,23 @@ from typing import Any
 
 from distributed import Client
 
+from .. import background
+from ..aliases import Record
+from ..cost import Cost
 from ..errors import TopodaskError
 from ..files import digest
 from ..versions import physics_stamp
+from ..wording import duration
 from .folder import StudyFolder
-from .progress import Display, duration
+from .progress import Display
 from .status import shards_written
 
 _POLL_SECONDS = 0.5
-
-Record = dict[str, Any]
 
 
 def stage_key(*inputs: object) -> str:
     """The key of the stage that these inputs determine, with today's physics."""
     return digest([*inputs, *physics_stamp()])[:16]
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Rough needs: CPU seconds, peak bytes on one worker, and bytes written."""
-
-    seconds: float = 0.0
-    memory: float = 0.0
-    disk: float = 0.0
-    one_task: bool = False  # more workers do not shorten it
-    wants_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +87,7 @@ def run_stages(
             states[stage.key] = "running"
             on_change(states)
             display.start(stage.name, partial(shards_written, stage.describe(folder), folder))
-            running[_start(partial(_run_one, stage, folder), in_thread=client is not None)] = stage
+            running[background.start(partial(_run_one, stage, folder), in_thread=client is not None)] = stage
             continue
         if not running:
             break
@@ -123,26 +112,6 @@ def _forget_dependents(stage: Stage, waiting: list[Stage], folder: StudyFolder) 
     for other in waiting:
         if stage.key in other.needs:
             folder.record_path(other.key).unlink(missing_ok=True)
-
-
-def _start(call: Callable[[], Record | None], *, in_thread: bool) -> Future[Record | None]:
-    """Like an executor's `submit`, but with a daemon thread, so that Ctrl-C never waits for a stage."""
-    future: Future[Record | None] = Future()
-
-    def settle() -> None:
-        try:
-            future.set_result(call())
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # a cancelled Dask future raises no Exception
-            future.set_exception(error)
-
-    if in_thread:
-        # The copied context carries the caller's Dask annotations along.
-        threading.Thread(target=contextvars.copy_context().run, args=[settle], daemon=True).start()
-    else:
-        settle()
-    return future
 
 
 def _run_one(stage: Stage, folder: StudyFolder) -> Record | None:

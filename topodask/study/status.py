@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import InputError
+from ..wording import duration
 from .folder import StudyFolder
-from .progress import duration
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..aliases import Arrays
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
@@ -16,20 +17,19 @@ from ..files import atomic_path
 from ..geometry.manifolds import Manifold
 from ..skies import schema
 from ..sphere import harmonics
+from ..sphere.spectra import measured_spectra
 from ..theory.interface import covariance, kl_divergence
 
 MAX_SKIES = 10_000  # as many as the paper's figures average over
 PICTURE_LMAX = 10
 KL_LMAX = 30
 
-Arrays = dict[str, NDArray[Any]]
-
 
 def summarize(
     skies: xr.Dataset, manifolds: list[Manifold], cosmology: Cosmology, path: Path
 ) -> dict[str, Any]:
     """Write the temperature summary of one class's skies to `path` and return its scalars."""
-    alm = schema.lazy_alm(skies.sel(field="T") if schema.fields_of(skies) == "TE" else skies)
+    alm = schema.lazy_alm(skies.isel(field=0, missing_dims="ignore"))
     lmax = schema.lmax_of(skies)
     sums = [dask.delayed(_sums, name="sum-moments", pure=True)(block) for block in alm.to_delayed().ravel()]
     theory = dask.delayed(_theory, name="describe-manifold", pure=True)(
@@ -54,13 +54,8 @@ def summarize(
 
 def _sums(alm: NDArray[np.complex64]) -> Arrays:
     """Sums over a block of skies of Re and Im, of C_ℓ, and of their squares."""
-    lmax = harmonics.lmax_of(alm.shape[1])
     parts = np.ascontiguousarray(alm).view(np.float32)
-    ell = np.arange(harmonics.LMIN, lmax + 1)
-    cl = np.zeros((len(alm), lmax + 1))
-    cl[:, ell] = np.add.reduceat(harmonics.to_real(alm) ** 2, harmonics.real_index(ell, -ell), 1) / (
-        2 * ell + 1
-    )
+    cl = measured_spectra(alm)[:, 0, 0]
     return {
         "alm": parts.sum(0, np.float64),
         "alm2": (parts**2).sum(0, np.float64),

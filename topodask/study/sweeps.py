@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import InputError, brief, one_of, real_number
+from ..wording import as_text
 
 MAX_ENTRIES = 1000
 """Of one sweep."""
@@ -48,13 +49,6 @@ def expand(entries: Any, *, record: bool = False) -> Any:
             if characters > MAX_CHARACTERS:
                 raise InputError(f"{group}.sweep writes out more than {MAX_CHARACTERS:,} characters")
     return expanded
-
-
-def as_text(value: Any) -> str:
-    """A value as it appears in a name: the same for 1 and 1.0."""
-    if isinstance(value, list):
-        return ",".join(map(as_text, value))
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _repeat(group: str, entry: Any, record: bool) -> Iterator[tuple[str, Any]]:

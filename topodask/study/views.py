@@ -8,6 +8,8 @@ import xarray as xr
 
 from ..errors import TopodaskError
 from ..skies import schema
+from ..skies.instrument.observe import observe
+from ..skies.recipes import Recipe, make_recipe
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..skies.store.store import open_dataset
@@ -30,6 +32,20 @@ def simulated(study: Study, name: str, counts: dict[str, int] | None = None) -> 
         fields=dataset.fields,
         method={label: sky_class.method for label, sky_class in classes},
         power_fraction={label: sky_class.power_fraction for label, sky_class in classes},
+    )
+
+
+def recipe(study: Study, name: str, label: str) -> Recipe:
+    """How one class of a dataset is made."""
+    dataset = study.datasets[name]
+    sky_class = dataset.classes[label]
+    return make_recipe(
+        sky_class.manifolds,
+        lmax=dataset.lmax,
+        cosmology=study.cosmology,
+        fields=dataset.fields,
+        method=sky_class.method,
+        power_fraction=sky_class.power_fraction,
     )
 
 
@@ -66,11 +82,9 @@ def seen(
 def viewed(skies: xr.Dataset, experiment: Experiment, seed: int) -> xr.Dataset:
     """Skies cut to an experiment's ℓmax, rotated, and passed through its instrument."""
     skies = turned(schema.truncate(skies, experiment.lmax), experiment, seed)
-    if experiment.telescope is None:
+    if experiment.response is None:
         return skies
-    from ..skies.instrument.instrument import observe
-
-    return observe(skies, experiment.telescope, seed=seed)
+    return observe(skies, experiment.response, seed=seed)
 
 
 def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:
@@ -88,7 +102,7 @@ def identity(study: Study, name: str, counts: dict[str, int]) -> dict[str, Any]:
 def identity_seen(study: Study, experiment: Experiment, name: str, counts: dict[str, int]) -> list[Any]:
     """Everything that determines `seen` for the same arguments."""
     view = experiment.model_dump(include={"lmax", "rotation", "copies"})
-    instrument = {"instrument": experiment.telescope.to_dict()} if experiment.telescope else {}
+    instrument = {"instrument": experiment.response.to_dict()} if experiment.response else {}
     return [identity(study, name, counts), view | instrument]
 
 

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ..cost import Cost
+from ..files import slug
+from ..inference.likelihood import SkyLikelihood
 from ..learn.networks.plans import file_digests
-from ..learn.training.kinds import KINDS
-from ..learn.training.kinds import estimate_cost as training_cost
+from ..learn.training.kinds import KINDS, check_options
 from ..skies import schema
 from ..skies.rotate import rotate
-from ..skies.simulate import estimate_cost as simulation_cost
 from ..skies.store.store import save
 from ..sphere.harmonics import alm_size
 from . import limit, summary, views
 from .experiment_spec import Experiment
-from .folder import StudyFolder, slug
+from .folder import StudyFolder
 from .spec import Study
-from .stages import Cost, Stage, stage_key
+from .stages import Stage, stage_key
 
 # Rough CPU seconds for a byte of coefficients: written, checked and synced; read, rotated or summed.
 _WRITE_SECONDS, _PASS_SECONDS = 4e-9, 4e-9
@@ -72,21 +73,11 @@ def dataset_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
         return {}
 
     def cost() -> Cost:
-        classes = [
-            simulation_cost(
-                sky_class.manifolds,
-                n=dataset.counts[label],
-                lmax=dataset.lmax,
-                cosmology=study.cosmology,
-                fields=dataset.fields,
-                method=sky_class.method,
-                power_fraction=sky_class.power_fraction,
-            )
-            for label, sky_class in dataset.classes.items()
-        ]
         disk = rows * (_sky_bytes(study, name) + _COORDINATE_BYTES)
-        seconds = sum(one.cpu_seconds for one in classes) + disk * _WRITE_SECONDS
-        return Cost(seconds, max(one.peak_bytes for one in classes), disk)
+        total = Cost(disk * _WRITE_SECONDS, disk=disk)
+        for label in dataset.classes:
+            total += views.recipe(study, name, label).cost(dataset.counts[label])
+        return total
 
     return Stage(f"simulate {name}", _dataset_key(study, name), work, cost, rows, output=path, is_store=True)
 
@@ -192,21 +183,10 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
         return trained.to_dict()
 
     def cost() -> Cost:
-        needs = training_cost(
-            kind,
-            rows=rows,
-            classes=len(counts),
-            stored_lmax=experiment.lmax,
-            fields=dataset.fields,
-            **options,
-        )
-        return Cost(
-            needs.seconds,
-            needs.memory,
-            needs.disk,
-            one_task=kind == "xgboost" or is_network,
-            wants_gpu=is_network,
-        )
+        checked = check_options(kind, **options)
+        training = checked.cost(checked.design(len(counts), experiment.lmax, dataset.fields), rows)
+        response = experiment.response
+        return training + Cost(memory=response.matrix_bytes(dataset.fields) if response else 0)
 
     needs = (_dataset_key(study, experiment.dataset),)
     return Stage(
@@ -267,8 +247,9 @@ def limit_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
         return {"scores": limit.bayes_scores(skies, classes, orientation).to_dict(), "lmax": settings.lmax}
 
     def cost() -> Cost:
-        rows = sum(counts.values())
-        return limit.estimate_cost(classes, rows, settings.lmax, dataset.fields, study.cosmology, orientation)
+        likelihood = SkyLikelihood(study.cosmology, settings.lmax, dataset.fields)
+        manifolds = [member for members in classes.values() for member in members]
+        return likelihood.cost(manifolds, sum(counts.values()), orientation_known=orientation == "known")
 
     return Stage(
         f"Bayes limit of {name}",

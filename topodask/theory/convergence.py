@@ -8,11 +8,11 @@ from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..geometry.manifolds import Manifold
 from ..sphere.harmonics import real_lm
-from .covariance import lattice_sum, real_covariance, unit_variance
+from .covariance import inverse_amplitudes, lattice_sum, real_covariance
 from .cutoffs import SmoothCutoff, converged_cutoff
 
 
-def cutoff_divergence(
+def mode_sum_divergence(
     manifold: Manifold,
     cosmology: Cosmology,
     lmax: int,
@@ -30,7 +30,7 @@ def cutoff_divergence(
     cutoff = cutoff or converged_cutoff(group, transfer)
     exact = real_covariance(manifold, cosmology, lmax, fields)
     summed = lattice_sum(group, transfer, cutoff.weight, min(cutoff.kmax, transfer.kmax))
-    tail, unit, (ell, _) = cutoff.tail_spectra(transfer), unit_variance(transfer), real_lm(lmax)
+    tail, unit, (ell, _) = cutoff.tail_spectra(transfer), inverse_amplitudes(transfer), real_lm(lmax)
 
     divergence = 0.0
     for rows, truth, block in zip(exact.indices, exact.blocks, summed.blocks, strict=True):

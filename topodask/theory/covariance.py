@@ -7,21 +7,23 @@ from collections.abc import Callable, Iterable, Iterator
 import numba
 import numpy as np
 
+from ..aliases import Floats, Integers
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import Transfer, transfer_functions
 from ..errors import InputError, whole_number
-from ..files import require_memory
-from ..geometry.groups import Array, Group
+from ..geometry.groups import Group
 from ..geometry.manifolds import Manifold
 from ..sphere.blocks import BlockMatrix
 from ..sphere.harmonics import LMIN, real_index, real_lm, real_size
-from ..sphere.symmetry import AxialSymmetry, Integers, turn_by
+from ..sphere.symmetry import AxialSymmetry, turn_by
 from . import ewald
 from .pairs import PairFunctions
 
 MAX_COVARIANCE_LMAX = 100
 
-Term = tuple[Array, PairFunctions]
+_MAY_BE_TOO_NARROW = 0.05  # the nearest clone, in L_LSS
+
+Term = tuple[Floats, PairFunctions]
 """A coset's rotation, and its sum."""
 
 
@@ -30,19 +32,16 @@ def real_covariance(
 ) -> BlockMatrix:
     """⟨x xᵀ⟩ with no cutoff in k. `split` is Ewald's range in L_LSS, which changes only the cost."""
     lmax = whole_number("lmax", lmax, LMIN, MAX_COVARIANCE_LMAX)
-    require_memory(
-        f"the covariance of {manifold} at lmax={lmax}", covariance_bytes(manifold, cosmology, lmax, fields)
-    )
     transfer, group = transfer_functions(cosmology, lmax, fields), manifold.group(cosmology)
 
     def within(horizon: float) -> BlockMatrix:
         if split is not None and group.rank >= 2:
             cheap = precise = split * cosmology.lss_diameter
         else:
-            cheap, precise = ewald_splits(group, transfer, horizon)
+            cheap, precise = _splits(group, transfer, horizon)
         matrix = _assemble(group, transfer, _ewald_terms(group, transfer, cheap, horizon))
         # The split's small errors would swamp the smallest eigenvalues. They vanish with its range.
-        if precise < cheap and _is_ill_conditioned(whiten(matrix, transfer)):
+        if precise < cheap and _is_ill_conditioned(normalized(matrix, transfer)):
             del matrix
             return _assemble(group, transfer, _ewald_terms(group, transfer, precise, horizon))
         return matrix
@@ -52,8 +51,8 @@ def real_covariance(
         return matrix
     # Features in a tabulated spectrum correlate points beyond each other's horizons.
     for stretch in (2, 4, 8, 16):
-        previous, matrix = whiten(matrix, transfer), within(stretch * cosmology.horizon_diameter)
-        pairs = zip(previous.blocks, whiten(matrix, transfer).blocks, strict=True)
+        previous, matrix = normalized(matrix, transfer), within(stretch * cosmology.horizon_diameter)
+        pairs = zip(previous.blocks, normalized(matrix, transfer).blocks, strict=True)
         if max(abs(old - new).max() for old, new in pairs) < 5e-4:
             return matrix
     raise InputError(
@@ -61,7 +60,14 @@ def real_covariance(
     )
 
 
-def ewald_splits(group: Group, transfer: Transfer, horizon: float) -> tuple[float, float]:
+def require_affordable(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str) -> None:
+    """Refuse a cell so narrow and so long that `real_covariance` would. It runs CAMB only for narrow ones."""
+    group = manifold.group(cosmology)
+    if group.nearest_clone() < _MAY_BE_TOO_NARROW * cosmology.lss_diameter:
+        _splits(group, transfer_functions(cosmology, lmax, fields), cosmology.horizon_diameter)
+
+
+def _splits(group: Group, transfer: Transfer, horizon: float) -> tuple[float, float]:
     """The cheapest range and the most precise, from sizes alone. A covariance out of reach is refused."""
     symmetry = _coset_symmetry(group, 0)
     return ewald.choose_splits(
@@ -70,7 +76,7 @@ def ewald_splits(group: Group, transfer: Transfer, horizon: float) -> tuple[floa
 
 
 def lattice_sum(
-    group: Group, transfer: Transfer, weight: Callable[[Array], Array], kmax: float
+    group: Group, transfer: Transfer, weight: Callable[[Floats], Floats], kmax: float
 ) -> BlockMatrix:
     """The covariance of a compact manifold's modes up to `kmax`, each with its power times `weight(k)`."""
 
@@ -96,9 +102,9 @@ def block_indices(group: Group, lmax: int, field_count: int) -> list[Integers]:
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 
-def whiten(matrix: BlockMatrix, transfer: Transfer) -> BlockMatrix:
+def normalized(matrix: BlockMatrix, transfer: Transfer) -> BlockMatrix:
     """C / √(C_ℓ C_ℓ′), with each field's own spectrum."""
-    scale = unit_variance(transfer)
+    scale = inverse_amplitudes(transfer)
     blocks = [
         block * scale[index] * scale[index, None]
         for index, block in zip(matrix.indices, matrix.blocks, strict=True)
@@ -106,7 +112,7 @@ def whiten(matrix: BlockMatrix, transfer: Transfer) -> BlockMatrix:
     return BlockMatrix(matrix.size, matrix.indices, blocks)
 
 
-def unit_variance(transfer: Transfer) -> Array:
+def inverse_amplitudes(transfer: Transfer) -> Floats:
     """1/√C_ℓ along a real vector."""
     return 1 / np.sqrt(np.einsum("ffl->fl", transfer.spectra())[:, real_lm(transfer.lmax)[0]]).ravel()
 
@@ -169,7 +175,7 @@ def _assemble(group: Group, transfer: Transfer, terms: Iterable[Term]) -> BlockM
 
 @numba.njit(cache=True, nogil=True)
 def _add_upper(
-    source: Array, rows: Integers, columns: Integers, to_rows: Integers, to_columns: Integers, block: Array
+    source: Floats, rows: Integers, columns: Integers, to_rows: Integers, to_columns: Integers, block: Floats
 ) -> None:
     for i in range(len(rows)):
         for j in range(np.searchsorted(to_columns, to_rows[i]), len(columns)):

@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Floats
 from ..cosmology.transfer import Transfer
 from ..geometry.groups import Group
+from ..sphere.fields import is_polarized
 from ..sphere.harmonics import LMIN
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,11 @@ class BareCutoff:
     def kmax(self) -> float:
         return max(self.by_ell)
 
-    def weight(self, k: Array) -> Array:
+    def weight(self, k: Floats) -> Floats:
         """The share of each mode's power that is summed, as (ℓ, k)."""
         return (k <= np.array(self.by_ell)[:, None]).astype(float)
 
-    def tail_spectra(self, transfer: Transfer) -> Array:
+    def tail_spectra(self, transfer: Transfer) -> Floats:
         """The spectra that are drawn isotropically in place of the rest."""
         return np.zeros_like(transfer.spectra())
 
@@ -43,11 +42,11 @@ class SmoothCutoff:
     start: float
     kmax: float
 
-    def weight(self, k: Array) -> Array:
+    def weight(self, k: Floats) -> Floats:
         """The share of each mode's power that is summed, the same for every ℓ."""
         return np.cos(np.pi / 2 * np.clip(k / self.start - 1, 0, 1)) ** 2
 
-    def tail_spectra(self, transfer: Transfer) -> Array:
+    def tail_spectra(self, transfer: Transfer) -> Floats:
         """The spectra that are drawn isotropically in place of the rest."""
         return transfer.spectra(lambda k: 1 - self.weight(k))
 
@@ -65,12 +64,12 @@ def bare_cutoff(transfer: Transfer, power_fraction: float) -> BareCutoff:
 def converged_cutoff(group: Group, transfer: Transfer) -> SmoothCutoff:
     """A cutoff whose skies are within KL = 0.05 of the exact ones.
 
-    The constants come from measured divergences, with a wide margin: see `convergence.cutoff_divergence`.
+    The constants come from measured divergences, with a wide margin: see `convergence.mode_sum_divergence`.
     """
     distance, cosmology = group.nearest_clone(), transfer.cosmology
     # Wavevectors leave gaps of 2π/(k · distance) between their directions, which ℓmax must not resolve.
     # With polarization the covariance has far smaller eigenvalues, and the gaps must be finer.
-    for_directions = (6 if transfer.fields == "T" else 8.5) * (transfer.lmax + 4) / distance
+    for_directions = (8.5 if is_polarized(transfer.fields) else 6) * (transfer.lmax + 4) / distance
     if cosmology.primordial is None:
         # Short waves correlate the clones that see the same spot of last scattering. Clones beyond the
         # horizon feel only the fading itself, which must be slow enough not to reach them.

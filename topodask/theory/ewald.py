@@ -11,9 +11,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import erfc
 
+from ..aliases import Floats
 from ..cosmology.transfer import Transfer, quadrature
 from ..errors import InputError
-from ..geometry.groups import Array, Group, lattice_points, open_reach
+from ..geometry.groups import Group, lattice_points, open_reach
 from ..sphere.symmetry import AxialSymmetry
 from .pairs import PairFunctions
 
@@ -22,7 +23,7 @@ _MAX_POINTS = 3e7
 _MAX_FLOPS = 1e14
 
 
-def window(k: Array, split: float) -> Array:
+def window(k: Floats, split: float) -> Floats:
     """The share of the power at k that the wavevectors take."""
     if split in (0, math.inf):
         return np.full_like(k, split == 0)
@@ -43,7 +44,7 @@ def clone_radius(group: Group, split: float, horizon: float) -> float:
     return horizon * open_reach(group.cell_volume / len(group.rotations) / horizon)
 
 
-def _count(basis: Array, radius: float) -> float:
+def _count(basis: Floats, radius: float) -> float:
     """Roughly how many lattice points lie within a radius."""
     return float(np.prod(np.maximum(1, 1.65 * radius / np.linalg.norm(basis, axis=1))))
 
@@ -79,7 +80,7 @@ def add_long_waves(
     group: Group,
     coset: int,
     symmetry: AxialSymmetry,
-    weight: Callable[[Array], Array],
+    weight: Callable[[Floats], Floats],
     kmax: float,
 ) -> None:
     """Add the wavevectors up to `kmax`, with a weight that depends on |k|."""
@@ -98,7 +99,7 @@ def add_long_waves(
 
 
 def add_short_waves(
-    functions: PairFunctions, clones: Array, symmetry: AxialSymmetry, split: float, horizon: float
+    functions: PairFunctions, clones: Floats, symmetry: AxialSymmetry, split: float, horizon: float
 ) -> None:
     """Add what the window leaves, from these clones."""
     chosen, counts = symmetry.fold(clones, with_inversion=False)

@@ -6,13 +6,15 @@ import numpy as np
 import xarray as xr
 
 from ..cosmology.parameters import Cosmology
-from ..errors import InputError, one_of, whole_number
-from ..files import require_memory
+from ..errors import InputError, whole_number
 from ..geometry.manifolds import Manifold
+from ..resources import own_capacity
 from ..sphere import harmonics
 from ..sphere.blocks import BlockMatrix
+from ..sphere.fields import checked_fields
+from .convergence import mode_sum_divergence
 from .covariance import MAX_COVARIANCE_LMAX, real_covariance
-from .divergence import divergences, relative_covariance
+from .divergence import divergences, relative_bytes, relative_covariance
 
 
 def checked(
@@ -25,7 +27,7 @@ def checked(
     if not isinstance(cosmology, Cosmology):
         raise InputError(f"cosmology must be a topodask.Cosmology, not {cosmology!r}")
     lmax = whole_number("lmax", lmax, harmonics.LMIN, MAX_COVARIANCE_LMAX)
-    return manifold, cosmology, lmax, one_of("fields", fields, harmonics.FIELDS)
+    return manifold, cosmology, lmax, checked_fields(fields)
 
 
 def covariance(
@@ -45,7 +47,7 @@ def in_both_bases(
     import scipy.sparse
 
     size = len(fields) * harmonics.real_size(lmax)
-    require_memory(f"the complex covariance at lmax={lmax}", 32 * size**2)
+    own_capacity().require(f"the complex covariance at lmax={lmax}", 32 * size**2)
     blocks = real_covariance(manifold, cosmology, lmax, fields)
     real = blocks.dense()
     basis = scipy.sparse.block_diag([harmonics.complex_basis(lmax)] * len(fields), "csr")
@@ -65,4 +67,17 @@ def kl_divergence(
     manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
 ) -> tuple[float, float]:
     """KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax; infinite if it is singular."""
-    return divergences(relative_covariance(*checked(manifold, cosmology, lmax, fields)))
+    settings = checked(manifold, cosmology, lmax, fields)
+    own_capacity().require(f"the covariance of {manifold} at lmax={lmax}", relative_bytes(*settings))
+    return divergences(relative_covariance(*settings))
+
+
+def cutoff_divergence(
+    manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
+) -> float:
+    """KL(mode sum‖exact) in nats, for the mode sum's default cutoff; NaN if the covariance is singular."""
+    settings = checked(manifold, cosmology, lmax, fields)
+    if not manifold.is_compact:
+        raise InputError(f"{manifold} is not compact, so it has no mode sum")
+    own_capacity().require(f"two covariances of {manifold} at lmax={lmax}", 2 * relative_bytes(*settings))
+    return mode_sum_divergence(*settings)

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Floats, Integers, Singles
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..geometry.groups import Group
-from ..sphere.harmonics import Integers, real_harmonics, real_lm, real_size
+from ..sphere.harmonics import real_harmonics, real_lm, real_size
 from .cutoffs import Cutoff
 from .normals import normal_pairs
 from .sampling import draw_isotropic
@@ -51,12 +51,12 @@ class ModeSum:
         """Roughly how many wavevectors are summed."""
         return count_modes(self.group, self.cutoff.kmax)
 
-    def tail(self, key: int, skies: range) -> NDArray[np.float32]:
+    def tail(self, key: int, skies: range) -> Singles:
         """The isotropic stand-in for the power past the cutoff. It is zero for a bare cutoff."""
         transfer = transfer_functions(self.cosmology, self.lmax, self.fields)
         return draw_isotropic(self.cutoff.tail_spectra(transfer), key, skies)
 
-    def slab(self, number: int, slabs: int, key: int, skies: range) -> NDArray[np.float32]:
+    def slab(self, number: int, slabs: int, key: int, skies: range) -> Singles:
         """The sum over one of `slabs` shells of equal volume in k."""
         low, high = (self.cutoff.kmax * (edge / slabs) ** (1 / 3) for edge in (number, number + 1))
         points, fixing = orbits(self.group.reciprocal, low, high)
@@ -84,7 +84,7 @@ class ModeSum:
             real[pattern.field, pattern.row] = total
         return real.reshape(size, len(skies))
 
-    def _radial(self, k: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _radial(self, k: Floats) -> Floats:
         """What multiplies R_ℓm and Re (even ℓ) or Im (odd ℓ) of √(2N) δ′_k, as (field, ℓ, k)."""
         transfer = transfer_functions(self.cosmology, self.lmax, self.fields)
         # k and −k together give i^ℓ (δ + (−1)^ℓ δ*), which is ±2 Re δ or ±2 Im δ.
@@ -96,11 +96,11 @@ class ModeSum:
     def _amplitudes(
         self,
         points: Integers,
-        mirrors: NDArray[np.float64],
+        mirrors: Floats,
         patterns: list["_Pattern"],
         key: int,
         skies: range,
-    ) -> NDArray[np.float32]:
+    ) -> Singles:
         """The signed sums of √(2N) δ′_k over the mirror images of each point: (pattern, point, sky)."""
         reciprocal = self.group.reciprocal
         maps = (self.group.rotations @ mirrors[:, None]).reshape(-1, 3, 3)
@@ -127,7 +127,7 @@ class _Pattern:
     """The coefficients, by rising ℓ, whose harmonics take these signs under the mirrors and under k → −k."""
 
     odd: bool
-    signs: NDArray[np.float64]
+    signs: Floats
     field: Integers
     ell: Integers
     row: Integers
@@ -148,9 +148,7 @@ def _sign_patterns(lmax: int, fields: int, mirrors: tuple[tuple[float, ...], ...
 
 
 @numba.njit(cache=True, nogil=True)
-def _design(
-    harmonics: NDArray[np.float32], radial: NDArray[np.float32], field: Integers, ell: Integers, row: Integers
-) -> NDArray[np.float32]:
+def _design(harmonics: Singles, radial: Singles, field: Integers, ell: Integers, row: Integers) -> Singles:
     design = np.empty((len(row), harmonics.shape[1]), np.float32)
     for line in range(len(row)):
         angular, factor, out = harmonics[row[line]], radial[field[line], ell[line]], design[line]

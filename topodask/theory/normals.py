@@ -10,6 +10,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Singles
+
 _WORD = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
@@ -18,7 +20,7 @@ _KEY_STEPS = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
 _PASS_SIZE = 16384
 
 
-def normal_pairs(key: int, addresses: NDArray[np.integer], skies: range) -> NDArray[np.float32]:
+def normal_pairs(key: int, addresses: NDArray[np.integer], skies: range) -> Singles:
     """Two independent unit normals for each address and sky, as float32 of shape (address, 2, sky).
 
     `key` has 64 bits. `addresses` is (address, 3), 32-bit integers of either sign. `skies` has step 1.
@@ -42,7 +44,7 @@ def normal_pairs(key: int, addresses: NDArray[np.integer], skies: range) -> NDAr
     return pairs[:, :, skipped : skipped + len(skies)]
 
 
-def normals(key: int, size: int, skies: range) -> NDArray[np.float32]:
+def normals(key: int, size: int, skies: range) -> Singles:
     """Independent unit normals of shape (size, sky). Their addresses are beyond any wavevector's."""
     addresses = np.full(((size + 1) // 2, 3), np.iinfo(np.int32).min)
     addresses[:, 0] = np.arange(len(addresses))
@@ -67,8 +69,8 @@ def _fill_uniform(
     key: np.uint64,
     addresses: NDArray[np.uint32],
     first: int,
-    fraction: NDArray[np.float32],
-    angle: NDArray[np.float32],
+    fraction: Singles,
+    angle: Singles,
 ) -> None:
     """Fill `fraction` from (0, 1] and `angle` from [0, 2π]."""
     unit, turn, half = np.float32(2.0**-32), np.float32(2 * np.pi * 2.0**-32), np.float32(0.5)

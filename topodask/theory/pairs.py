@@ -15,11 +15,11 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Floats, Integers
 from ..cosmology.transfer import Transfer
-from ..geometry.groups import Array
 from ..sphere.bessel import spherical_bessel
 from ..sphere.harmonics import LMIN, real_harmonics, real_index, real_lm, real_size
-from ..sphere.symmetry import AxialSymmetry, Integers
+from ..sphere.symmetry import AxialSymmetry
 
 _WORKSPACE = 2**22  # numbers in a temporary array
 
@@ -45,11 +45,11 @@ class PairFunctions:
         self.offsets = np.append(0, np.cumsum((self.row_stop - self.row_start) * np.diff(self.column_start)))
 
     @functools.cached_property
-    def values(self) -> Array:
+    def values(self) -> Floats:
         """S, as a matrix of pairs by M for each L, end to end."""
         return np.zeros(self.offsets[-1])
 
-    def _degrees(self) -> Iterator[tuple[int, slice, slice, Array]]:
+    def _degrees(self) -> Iterator[tuple[int, slice, slice, Floats]]:
         """For each L in use: its pairs, its harmonics and its part of S."""
         for degree in np.flatnonzero(np.diff(self.offsets)).tolist():
             rows = slice(self.row_start[degree], self.row_stop[degree])
@@ -58,14 +58,16 @@ class PairFunctions:
             )
             yield degree, rows, slice(*self.column_start[degree : degree + 2]), part
 
-    def _products(self, k: Array, weight: Array) -> Array:
+    def _products(self, k: Floats, weight: Floats) -> Floats:
         """P Δ_a Δ_b times a weight, as (pair, k)."""
         delta = self.transfer.at(k)[:, LMIN : self.lmax + 1].reshape(len(self.ell), -1)
         products = (delta * weight)[self.first]
         products *= delta[self.second]
         return products
 
-    def _shells(self, points: Array, even: Array, odd: Array, most: int) -> Iterator[tuple[Array, Array]]:
+    def _shells(
+        self, points: Floats, even: Floats, odd: Floats, most: int
+    ) -> Iterator[tuple[Floats, Floats]]:
         """Batches of distinct radii, with Σ R_LM over the points at each, weighted by L's parity."""
         radius = np.linalg.norm(points, axis=1)
         order = np.argsort(radius)
@@ -86,7 +88,7 @@ class PairFunctions:
             yield radius[order[np.searchsorted(shell, first + np.arange(sums.shape[1]))]], sums
 
     def add_wavevectors(
-        self, vectors: Array, measure: Array, shift: Array, window: Callable[[Array], Array]
+        self, vectors: Floats, measure: Floats, shift: Floats, window: Callable[[Floats], Floats]
     ) -> None:
         """Add the modes k ≠ 0, each of weight `measure` (1/V on a lattice), for a coset's `shift`."""
         if not len(vectors):
@@ -98,7 +100,7 @@ class PairFunctions:
             for _, rows, columns, part in self._degrees():
                 part += products[rows] @ sums[columns].T
 
-    def add_clones(self, clones: Array, counts: Array, k: Array, dk: Array) -> None:
+    def add_clones(self, clones: Floats, counts: Floats, k: Floats, dk: Floats) -> None:
         """Add clones, each `counts` times, with ∫dk taken on the nodes `k` with the weights `dk`."""
         for radii, sums in self._shells(clones, counts, counts, 256):
             step = max(256, _WORKSPACE // max(len(self.first), len(radii) * (2 * self.lmax + 1)))
@@ -110,7 +112,7 @@ class PairFunctions:
                     signed = (-1) ** (degree // 2) * sums[columns].T
                     part += np.linalg.multi_dot([products[rows], bessel[degree].T, signed])
 
-    def strips(self) -> Iterator[tuple[int, int, Array]]:
+    def strips(self) -> Iterator[tuple[int, int, Floats]]:
         """(field, ℓ, its rows of K as (m, field′, real)), filled from that multipole onwards."""
         legendre, weights = _legendre(self.lmax)
         size = real_size(self.lmax)
@@ -135,7 +137,7 @@ class PairFunctions:
 
 
 @functools.lru_cache(maxsize=4)
-def _legendre(lmax: int) -> tuple[Array, Array]:
+def _legendre(lmax: int) -> tuple[Floats, Floats]:
     """R_LM(θ, 0) at row L(L+1)/2 + M, and weights in cos θ. The integrands are even, so half the nodes do."""
     cosines, weights = (values[lmax + 1 :] for values in np.polynomial.legendre.leggauss(2 * lmax + 2))
     meridian = np.column_stack([np.sqrt(1 - cosines**2), 0 * cosines, cosines])
@@ -143,7 +145,9 @@ def _legendre(lmax: int) -> tuple[Array, Array]:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _add_to_shells(harmonics: Array, weights: Array, is_odd: Integers, shell: Integers, sums: Array) -> None:
+def _add_to_shells(
+    harmonics: Floats, weights: Floats, is_odd: Integers, shell: Integers, sums: Floats
+) -> None:
     for row in range(len(harmonics)):
         values, weight, target = harmonics[row], weights[is_odd[row]], sums[row]
         total = 0.0
@@ -155,7 +159,7 @@ def _add_to_shells(harmonics: Array, weights: Array, is_odd: Integers, shell: In
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
-def _overlap(left: Array, right: Array, moments: Array, present: NDArray[np.bool_], order: int) -> float:
+def _overlap(left: Floats, right: Floats, moments: Floats, present: NDArray[np.bool_], order: int) -> float:
     total = 0.0
     if present[order]:
         moment = moments[order]
@@ -166,15 +170,15 @@ def _overlap(left: Array, right: Array, moments: Array, present: NDArray[np.bool
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _integrate(
-    values: Array,
+    values: Floats,
     layout: Any,
-    legendre: Array,
-    weights: Array,
+    legendre: Floats,
+    weights: Floats,
     ell: int,
     pairs: Integers,
     partner_ells: Integers,
     partner_starts: Integers,
-    strip: Array,
+    strip: Floats,
 ) -> None:
     offsets, row_start, column_start, column_m = layout
     for pair, other, start in zip(pairs, partner_ells, partner_starts):  # noqa: B905 (Numba has no strict)

@@ -3,32 +3,30 @@
 Skies are float32 real vectors in µK, one a column: (real, sky).
 """
 
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..aliases import Arrays, Floats, Integers, Singles
 from ..cache import cached_arrays
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import TopodaskError
-from ..files import require_memory
 from ..geometry.manifolds import Manifold
-from ..sphere.blocks import Matrix
 from ..sphere.harmonics import real_lm
-from .covariance import block_indices, covariance_bytes, real_covariance, unit_variance
+from .covariance import block_indices, covariance_bytes, inverse_amplitudes, real_covariance
 from .normals import normals
 
 # The rows that each block of the covariance occupies, and F with F Fᵀ equal to that block.
-Factor = list[tuple[NDArray[np.int64], NDArray[np.float32]]]
+Factor = list[tuple[Integers, Singles]]
 
 # Both are eigenvalues of the covariance in units of C_ℓ.
 _SMALLEST_FOR_CHOLESKY = 1e-8  # below it, the last digits of the matrix would show in Cholesky's factor
 _MOST_NEGATIVE = -1e-3  # the covariance's stated accuracy; anything lower is a fault, not rounding
 
 
-def square_root(matrix: Matrix) -> Matrix:
+def square_root(matrix: Floats) -> Floats:
     """F with F Fᵀ = `matrix`, which is positive semi-definite with entries of order one.
 
     F is Cholesky's factor where that is stable, and the symmetric root otherwise. Both are unique, unlike
@@ -55,17 +53,21 @@ def factor_bytes(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: st
     return covariance_bytes(manifold, cosmology, lmax, fields) + 26 * largest**2
 
 
-def covariance_factor(manifold: Manifold, cosmology: Cosmology, lmax: int, fields: str = "T") -> Factor:
+def covariance_factor(
+    manifold: Manifold,
+    cosmology: Cosmology,
+    lmax: int,
+    fields: str = "T",
+    *,
+    before_computing: Callable[[], None] = lambda: None,
+) -> Factor:
     """The factor of the exact covariance, in µK. It is found in float64, and cached on disk."""
 
-    def compute() -> dict[str, NDArray[Any]]:
-        require_memory(
-            f"factoring the covariance of {manifold} at lmax={lmax} (method='modes' needs far less)",
-            factor_bytes(manifold, cosmology, lmax, fields),
-        )
+    def compute() -> Arrays:
+        before_computing()
         covariance = real_covariance(manifold, cosmology, lmax, fields)
-        scale = unit_variance(transfer_functions(cosmology, lmax, fields))
-        arrays: dict[str, NDArray[Any]] = {}
+        scale = inverse_amplitudes(transfer_functions(cosmology, lmax, fields))
+        arrays: Arrays = {}
         for number, (rows, block) in enumerate(zip(covariance.indices, covariance.blocks, strict=True)):
             block *= scale[rows] * scale[rows, None]
             arrays[f"rows{number}"] = rows
@@ -77,7 +79,7 @@ def covariance_factor(manifold: Manifold, cosmology: Cosmology, lmax: int, field
     return [(arrays[f"rows{number}"], arrays[f"root{number}"]) for number in range(len(arrays) // 2)]
 
 
-def draw_correlated(factor: Factor, key: int, skies: range) -> NDArray[np.float32]:
+def draw_correlated(factor: Factor, key: int, skies: range) -> Singles:
     """The numbered skies of the random stream `key`, with the covariance that `factor` came from."""
     real = normals(key, sum(len(rows) for rows, _ in factor), skies)
     for rows, root in factor:
@@ -85,7 +87,7 @@ def draw_correlated(factor: Factor, key: int, skies: range) -> NDArray[np.float3
     return real
 
 
-def draw_isotropic(spectra: NDArray[np.float64], key: int, skies: range) -> NDArray[np.float32]:
+def draw_isotropic(spectra: Floats, key: int, skies: range) -> Singles:
     """The numbered skies of the random stream `key`, isotropic with `spectra` (field, field, ℓ) in µK²."""
     ell, _ = real_lm(spectra.shape[-1] - 1)
     values, vectors = np.linalg.eigh(spectra.T)

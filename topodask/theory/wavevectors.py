@@ -5,17 +5,16 @@ import math
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from ..sphere.harmonics import Integers
+from ..aliases import Floats, Integers
 
 
-def integer_action(reciprocal: NDArray[np.float64], maps: NDArray[np.float64]) -> NDArray[np.float64]:
+def integer_action(reciprocal: Floats, maps: Floats) -> Floats:
     """For each M, the A with M(n·reciprocal) = nA·reciprocal. It is whole if M keeps the lattice."""
     return reciprocal @ maps.transpose(0, 2, 1) @ np.linalg.inv(reciprocal)
 
 
-def lattice_mirrors(reciprocal: NDArray[np.float64]) -> NDArray[np.float64]:
+def lattice_mirrors(reciprocal: Floats) -> Floats:
     """The sign changes diag(±1, ±1, 1) that keep the lattice, identity first: (1, 2 or 4, 3, 3).
 
     With k → −k, which keeps every lattice, they make up all its mirrors in the coordinate planes.
@@ -25,7 +24,7 @@ def lattice_mirrors(reciprocal: NDArray[np.float64]) -> NDArray[np.float64]:
     return maps[abs(action - action.round()).max(axis=(1, 2)) < 1e-9]
 
 
-def orbits(reciprocal: NDArray[np.float64], low: float, high: float) -> tuple[Integers, Integers]:
+def orbits(reciprocal: Floats, low: float, high: float) -> tuple[Integers, Integers]:
     """One wavevector from each orbit with low < |k| ≤ high, as integer coordinates (n, 3) by rising |k|.
 
     Also returns how many of the mirrors and their negatives leave each one in place.
@@ -38,7 +37,7 @@ def orbits(reciprocal: NDArray[np.float64], low: float, high: float) -> tuple[In
 
 
 @numba.njit(cache=True, nogil=True)
-def _scan(gram: NDArray[np.float64], action: Integers, reach: Integers, low: float, high: float) -> Integers:
+def _scan(gram: Floats, action: Integers, reach: Integers, low: float, high: float) -> Integers:
     # Walks only the shell, where listing the whole ball would take memory in proportion to all the modes.
     found = []
     for a in range(reach[0] + 1):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import topodask as td
-from topodask.inference.likelihood import QuadraticForm, likelihood_ratio
+from topodask.inference.likelihood import SkyLikelihood
 from topodask.inference.so3 import orientations, wigner
 from topodask.inference.so3.biposh import coupling
 from topodask.inference.so3.orientations import Template, average_over_orientations
 from topodask.sphere import harmonics
-from topodask.sphere.blocks import BlockMatrix
+from topodask.sphere.blocks import BlockMatrix, QuadraticForm
 from topodask.sphere.symmetry import AxialSymmetry, turn_by, unturn
 
 
@@ -50,7 +50,7 @@ def test_bipolar_coefficients_against_ducc():
     ids=str,
 )
 def test_symmetry_is_found_from_the_form(space, symmetry, chiral):
-    template = Template(likelihood_ratio(space, td.Cosmology(), 6), 6)
+    template = Template(SkyLikelihood(td.Cosmology(), 6, "T").form(space), 6)
     assert (template.symmetry, template.chiral) == (symmetry, chiral)
 
 
@@ -85,7 +85,7 @@ def test_refinement_against_a_grid_that_needs_none(size, monkeypatch):
     skies = td.simulate({"torus": torus, "cover": td.manifold("E18")}, n=1, lmax=30, seed=3)
     real, template = (
         harmonics.to_real(skies.alm.values),
-        Template(likelihood_ratio(torus, td.Cosmology(), 30), 30),
+        Template(SkyLikelihood(td.Cosmology(), 30, "T").form(torus), 30),
     )
     found = average_over_orientations(real, [template])
 

@@ -3,7 +3,6 @@ import pytest
 import xarray as xr
 
 import topodask as td
-from topodask.skies import schema
 
 MODELS = {"invariant": {}, "xgboost": {"features": "invariant", "n_estimators": 20, "max_bin": 32}}
 TORUS, COVER = td.manifold("E1", L=0.3), td.manifold("E18")
@@ -78,8 +77,7 @@ def test_skies_that_lost_their_angles_are_noted(skies):
 
 
 def test_masked_skies_get_no_templates(skies):
-    records = schema.amend_provenance(skies, lambda _: {"instrument": {"mask": "abc"}})
-    masked = skies.assign_coords(provenance=schema.along_sample(records))
+    masked = td.observe(skies, td.Instrument(mask=np.arange(768) > 100), seed=1)
     with pytest.raises(td.InputError, match="needs full skies"):
         td.train(masked, "invariant")
     model = td.train(masked, "forest", features="invariant", n_estimators=5)

@@ -10,7 +10,8 @@ import topodask as td
 from topodask.learn import trees
 from topodask.learn.features import feature_map
 from topodask.learn.training.grid_search import grid_search
-from topodask.learn.training.kinds import estimate_cost
+from topodask.learn.training.kinds import check_options
+from topodask.resources import Capacity
 from topodask.skies import schema
 
 SMALL = {"forest": {"n_estimators": 40}, "xgboost": {"n_estimators": 25, "max_bin": 16, "learning_rate": 0.3}}
@@ -85,7 +86,7 @@ def test_chunks_and_scheduler_change_nothing(models, skies, kind):
 
 
 def test_a_workers_threads_change_nothing(models, skies, monkeypatch):
-    monkeypatch.setattr("topodask.learn.training.trees.threads_a_task", lambda: 3)
+    monkeypatch.setattr("topodask.learn.training.trees.current_capacity", lambda: Capacity(1, 3, np.inf))
     monkeypatch.setattr(
         trees, "new_booster", lambda design, new=trees.new_booster: new(design).set_params(n_jobs=2)
     )
@@ -149,7 +150,7 @@ def test_evaluate_matches_classes_by_name(models, toy_skies):
 
 def test_predict_refuses_other_skies(models, skies, toy_skies):
     masked = schema.amend_provenance(
-        skies, lambda _: {"instrument": {"mask": None, "fwhm_arcmin": 60, "noise_uk_arcmin": 5}}
+        skies, lambda _: {"instrument": td.Instrument(noise_uk_arcmin=5).response(6).to_dict()}
     )
     others = {
         "lmax": [toy_skies(5, lmax=5), toy_skies(5, lmax=7)],
@@ -256,7 +257,8 @@ def test_unusable_skies_are_refused(skies, toy_skies):
 
 @both_kinds
 def test_data_past_memory_is_refused_and_no_backend_is_chosen_silently(skies, kind, monkeypatch):
-    needed = estimate_cost(kind, rows=450, classes=3, stored_lmax=6).memory
+    options = check_options(kind)
+    needed = options.cost(options.design(3, 6, "T"), 450).memory
     monkeypatch.setattr("distributed.system.memory_limit", lambda: needed - 1)
     with dask.config.set(scheduler=refuse_to_compute), pytest.raises(td.InputError, match="choose backend="):
         td.train(skies, kind)

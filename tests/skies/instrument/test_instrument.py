@@ -7,7 +7,7 @@ import xarray as xr
 import topodask as td
 from topodask.cosmology.transfer import transfer_functions
 from topodask.skies import schema
-from topodask.skies.instrument.response import Telescope, response
+from topodask.skies.instrument.observe import require_response, response_of
 from topodask.sphere import harmonics
 from topodask.sphere.pixels import pixel_window
 from topodask.theory.sampling import draw_isotropic
@@ -40,17 +40,16 @@ def test_the_response_is_that_of_reading_maps(fields, noise, nside):
         maps += rng.normal(size=maps.shape) * np.sqrt([[1], [2], [2]]) * noise / hp.nside2resol(nside, True)
         read.append(td.read_sky(maps, lmax=LMAX, unit="uK", fields=fields, **options))
     instrument = td.Instrument(**options)
-    assert schema.instrument_of(read[0]) == instrument.record(LMAX)
-    seen = response(instrument.telescope(LMAX), td.Cosmology(), fields)
+    assert response_of(read[0]) == instrument.response(LMAX)
+    coupling, factor = instrument.response(LMAX).matrices(td.Cosmology(), fields)
     low = alm[:, : len(fields)][..., harmonics.ordering_index(LMAX, "ml", stored_lmax=64)]
     residual = (
-        np.concatenate([real(sky) for sky in read])
-        - harmonics.to_real(low).reshape(count, -1) @ seen.coupling.T
+        np.concatenate([real(sky) for sky in read]) - harmonics.to_real(low).reshape(count, -1) @ coupling.T
     )
-    assert np.sum(residual**2) / count == pytest.approx(np.sum(seen.noise_factor**2), rel=0.1)
+    assert np.sum(residual**2) / count == pytest.approx(np.sum(factor**2), rel=0.1)
     if nside > NSIDE and not noise:
         return  # structure inside the working grid's pixels is not modelled, and shows in the faintest modes
-    white = scipy.linalg.solve_triangular(seen.noise_factor, residual.T, lower=True)
+    white = scipy.linalg.solve_triangular(factor, residual.T, lower=True)
     for field in np.split(white, len(fields)):
         assert np.mean(field**2) == pytest.approx(1, abs=0.07)  # four standard errors
 
@@ -62,8 +61,8 @@ def test_observed_skies_have_the_noise_of_the_response(masked):
     rotated = td.rotate(skies, copies=2, seed=1)
     observed = real(td.observe(rotated, instrument, seed=1))
     if masked:
-        seen = response(instrument.telescope(LMAX), td.Cosmology(), "T")
-        white = np.linalg.solve(seen.noise_factor, (observed - real(rotated) @ seen.coupling.T).T).T
+        coupling, factor = instrument.response(LMAX).matrices(td.Cosmology(), "T")
+        white = np.linalg.solve(factor, (observed - real(rotated) @ coupling.T).T).T
     else:
         beam = hp.gauss_beam(np.radians(10), LMAX)[harmonics.real_lm(LMAX)[0]]
         white = (observed - real(rotated)) * beam / np.radians(3000 / 60)
@@ -80,17 +79,17 @@ def test_observing_is_lazy_repeatable_and_survives_the_store(toys, tmp_path):
     xr.testing.assert_allclose(part, observed.isel(sample=[50, 3]), atol=1e-4)
     td.save(observed, tmp_path)
     stored = td.open_dataset(tmp_path)
-    assert Telescope.from_dict(schema.instrument_of(stored)) == instrument.telescope(LMAX)
+    assert response_of(stored) == instrument.response(LMAX)
     assert not schema.is_ideal(xr.concat([rotated, stored], "sample"))
     with pytest.raises(td.InputError, match=r"observation\.seed"):
         td.save(td.observe(rotated, instrument, seed=4), tmp_path)
     with pytest.raises(td.InputError, match="already"):
         td.observe(observed, instrument, seed=3)
-    schema.require_instrument(stored, instrument.record(LMAX))
-    other = td.Instrument(mask=mask()[::-1], noise_uk_arcmin=100).record(LMAX)
+    require_response(stored, instrument.response(LMAX))
+    other = td.Instrument(mask=mask()[::-1], noise_uk_arcmin=100).response(LMAX)
     for expected, message in ((None, "no mask and no noise"), (other, "another mask")):
         with pytest.raises(td.InputError, match=message):
-            schema.require_instrument(stored, expected)
+            require_response(stored, expected)
 
 
 def test_a_beam_alone_is_divided_out_again(toys):

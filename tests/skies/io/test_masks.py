@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import topodask as td
-from topodask.skies import schema
+from topodask.skies.instrument.observe import response_of
 from topodask.skies.io import ordering
 
 NSIDE = 32
@@ -29,7 +29,7 @@ def record(mask, **options):
 
 
 def record_of_sky(sky, mask, **options):
-    return schema.instrument_of(td.read_sky(sky, lmax=8, unit="uK", fwhm_arcmin=0, mask=mask, **options))
+    return response_of(td.read_sky(sky, lmax=8, unit="uK", fwhm_arcmin=0, mask=mask, **options))
 
 
 @pytest.mark.parametrize("kept", SHAPES.values(), ids=SHAPES)

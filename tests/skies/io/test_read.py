@@ -7,6 +7,7 @@ from astropy.io import fits
 
 import topodask as td
 from topodask.skies import schema
+from topodask.skies.instrument.observe import response_of
 from topodask.skies.io import units
 from topodask.sphere import harmonics, pixels
 
@@ -87,7 +88,7 @@ def test_every_way_to_save_a_map_reads_alike(sky, tmp_path):
 def test_every_way_to_mask_a_map_reads_alike(sky, tmp_path):
     temperature, mask = sky[1][0], band()
     expected = read(temperature, unit="uK", mask=mask)
-    assert schema.instrument_of(expected) == td.Instrument(mask=mask, fwhm_arcmin=FWHM).record(LMAX)
+    assert response_of(expected) == td.Instrument(mask=mask, fwhm_arcmin=FWHM).response(LMAX)
     unseen = np.where(mask, temperature, hp.UNSEEN)
     hp.write_map(tmp_path / "partial.fits", unseen, partial=True)
     hp.write_map(tmp_path / "mask.fits", hp.ud_grade(mask, 64, order_out="NEST"), nest=True, dtype=np.uint8)
@@ -102,7 +103,7 @@ def test_every_way_to_mask_a_map_reads_alike(sky, tmp_path):
     ]:
         found = read(source, unit="uK", mask=given)
         assert error(found, expected.alm.values) < 1e-5
-        assert schema.instrument_of(found) == schema.instrument_of(expected)
+        assert response_of(found) == response_of(expected)
     assert schema.is_ideal(read(temperature, unit="uK", mask=mask * 0 + 1))
     with pytest.raises(td.InputError, match="mask"):
         td.rotate(expected, seed=1)

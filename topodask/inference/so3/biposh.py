@@ -11,13 +11,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array, Integers, Singles
 from ...sphere.blocks import BlockMatrix
 from ...sphere.harmonics import LMIN, complex_basis, real_index, real_size
-
-Singles = NDArray[np.float32]
-Integers = NDArray[np.int64]
 
 
 class Coupling:
@@ -38,7 +35,7 @@ class Coupling:
         self._layout = (pairs, real_index(pairs, 0), starts, np.cumsum(reached, axis=1) - 1)
         self._table = _clebsch_gordan(pairs)
 
-    def of_skies(self, skies: NDArray[Any]) -> list[Singles]:
+    def of_skies(self, skies: Array) -> list[Singles]:
         """The coefficients of a aᵀ for real vectors (sky, field, real)."""
         basis = _basis(self.lmax)
         alm = np.stack([basis @ field.T for field in skies.swapaxes(0, 1)])
@@ -68,7 +65,7 @@ def coupling(lmax: int, parity: int) -> Coupling:
     return Coupling(lmax, parity)
 
 
-def batches(skies: NDArray[Any]) -> list[slice]:
+def batches(skies: Array) -> list[slice]:
     """Runs of real vectors (sky, field, real) whose coefficients take 128 MB at most."""
     step = int(np.clip(2**26 // (skies.shape[1] * skies.shape[2]) ** 2, 1, 32))
     return [slice(start, start + step) for start in range(0, len(skies), step)]

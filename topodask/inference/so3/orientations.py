@@ -6,23 +6,23 @@ coefficients of the sky and B those of the form. So A serves every form.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...aliases import Array, Floats, Singles
 from ...errors import whole_number
+from ...sphere.blocks import QuadraticForm
 from ...sphere.harmonics import LMIN, real_size
 from ...sphere.rotation import compose, rotate_real
 from ...sphere.symmetry import AxialSymmetry, turn_by, unturn
-from ..likelihood import QuadraticForm
-from .biposh import Singles, batches, coupling
+from .biposh import batches, coupling
 from .peaks import log_mean_exp
 from .wigner import euler_grid
 
 MAX_ORIENTATION_LMAX = 60
 
-Array = NDArray[np.float64]
 
 # Aligned skies peak at the pole of the Euler angles, which is slow to integrate, so all are turned first.
 _OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
@@ -31,12 +31,12 @@ _OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
 class Orientations(NamedTuple):
     """Results for each (sky, template)."""
 
-    log_mean: Array
+    log_mean: Floats
     """ln of the ratio's mean over O(3): the log Bayes factor."""
-    error: Array
+    error: Floats
     """An estimate of the error in `log_mean`."""
-    log_max: Array
-    angles: Array
+    log_max: Floats
+    angles: Floats
     """(…, 3): the best (psi, theta, phi), which turn an aligned sky into this one."""
     mirrored: NDArray[np.bool_]
     """Whether the aligned sky is to be inverted, by (−1)^ℓ, first."""
@@ -70,7 +70,7 @@ class Template:
         )
         expected = self.form.matrix.quadratic(probes)
 
-        def keeps_form(turn: Array) -> bool:
+        def keeps_form(turn: Floats) -> bool:
             turned = turn_by(probes.reshape(4, -1, real_size(self.lmax)), turn)
             return np.allclose(self.form.matrix.quadratic(turned.reshape(4, -1)), expected, rtol=0, atol=1e-6)
 
@@ -91,7 +91,7 @@ class Template:
         return self.form.__sizeof__() + sum(part.nbytes for parts in self.bipolar.values() for part in parts)
 
 
-def average_over_orientations(skies: NDArray[Any], templates: Sequence[Template]) -> Orientations:
+def average_over_orientations(skies: Array, templates: Sequence[Template]) -> Orientations:
     """Score real vectors (n, real), T then E, against templates of their ℓmax."""
     lmax, shape = templates[0].lmax, (len(skies), len(templates))
     skies = skies.reshape(len(skies), skies.shape[1] // real_size(lmax), real_size(lmax))
@@ -106,7 +106,7 @@ def average_over_orientations(skies: NDArray[Any], templates: Sequence[Template]
     return result
 
 
-def _average(skies: NDArray[Any], bipolar: dict[int, list[Singles]], template: Template) -> Orientations:
+def _average(skies: Array, bipolar: dict[int, list[Singles]], template: Template) -> Orientations:
     grid = euler_grid(2 * template.lmax, *template.symmetry)
     evaluate = grid.evaluator()
     parts = [_coefficients(form, bipolar[parity]) for parity, form in template.bipolar.items()]

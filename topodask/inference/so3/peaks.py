@@ -7,15 +7,12 @@ resolved. That ends when the cells that are left cannot change the sum.
 
 import functools
 import math
-from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from .wigner import MARGIN, POINTS_PER_WAVE, EulerGrid, Singles
-
-Array = NDArray[np.float64]
+from ...aliases import Array, Floats, Singles
+from .wigner import MARGIN, POINTS_PER_WAVE, EulerGrid
 
 _RESOLVED = 3.0  # a second difference of f at which the midpoint rule gets a Gaussian to 1%
 _TOLERANCE = 0.16
@@ -93,7 +90,7 @@ def _rise(values: Singles, i: int, j: int, k: int) -> tuple[float, float]:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Array:
+def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Floats:
     """f less its central value within a cell, as coefficients of the powers of (θ, ψ, φ) in steps."""
     (rows, columns), taps = values.shape[1:], matrix.shape[1]
     patch, centre, back = np.empty((taps, taps, taps), np.float32), values[i, j, k], taps // 2 - 1
@@ -111,9 +108,7 @@ def _polynomial(values: Singles, i: int, j: int, k: int, matrix: Singles) -> Arr
 
 
 @numba.njit(cache=True, nogil=True)
-def _along_each_axis(
-    tensor: NDArray[Any], first: NDArray[Any], second: NDArray[Any], third: NDArray[Any]
-) -> NDArray[Any]:
+def _along_each_axis(tensor: Array, first: Array, second: Array, third: Array) -> Array:
     size = len(tensor)
     turned = np.dot(tensor.reshape(size, -1).T, first.T)
     turned = np.dot(turned.reshape(size, -1).T, second.T)
@@ -121,7 +116,7 @@ def _along_each_axis(
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _split(polynomial: Array, centre: Array, width: float, psi_parts: int) -> tuple[Array, Array]:
+def _split(polynomial: Floats, centre: Floats, width: float, psi_parts: int) -> tuple[Floats, Floats]:
     """The centres (axis, part) of a box's 4 × `psi_parts` × 4 parts, and the polynomial there."""
     places, powers = np.empty((3, 4)), np.ones((3, 4, len(polynomial)))
     for axis in range(3):
@@ -136,8 +131,8 @@ def _split(polynomial: Array, centre: Array, width: float, psi_parts: int) -> tu
 
 @numba.njit(cache=True, nogil=True)
 def _cell(
-    polynomial: Array, ring: float, step: float, sharpness: float, levels: int, psi_parts: int, floor: float
-) -> tuple[float, float, Array]:
+    polynomial: Floats, ring: float, step: float, sharpness: float, levels: int, psi_parts: int, floor: float
+) -> tuple[float, float, Floats]:
     """ln mean exp(polynomial) sin θ over the cell, less parts below `floor`; the top value; its place."""
     log_sum, highest, place = -np.inf, -np.inf, np.zeros(3)
     boxes = [(np.inf, 1, 0.0, 0.0, 0.0)]
@@ -167,7 +162,7 @@ def _cell(
 
 
 @numba.njit(cache=True, nogil=True)
-def _summit(polynomial: Array, place: Array, width: float, psi_parts: int) -> tuple[float, Array]:
+def _summit(polynomial: Floats, place: Floats, width: float, psi_parts: int) -> tuple[float, Floats]:
     """Climb from a place to the polynomial's nearest maximum."""
     for _ in range(6):
         places, parts = _split(polynomial, place, width, psi_parts)
@@ -182,7 +177,7 @@ def _summit(polynomial: Array, place: Array, width: float, psi_parts: int) -> tu
 @numba.njit(cache=True, nogil=True)
 def _integrate(
     values: Singles, step: float, quick: Singles, precise: Singles
-) -> tuple[float, float, float, Array]:
+) -> tuple[float, float, float, Floats]:
     rings, rows, columns = values.shape
     tops, i, j, k = _survey(values)
     best_cell, best_place = (i, j, k), np.zeros(3)

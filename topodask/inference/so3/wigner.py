@@ -10,11 +10,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array, Integers, Singles
 from ...sphere.rotation import wigner_d_right_angle
-
-Singles = NDArray[np.float32]
 
 POINTS_PER_WAVE = 2.9
 MARGIN = 8
@@ -76,7 +74,7 @@ def euler_grid(degree: int, order: int, axis: int | None) -> EulerGrid:
     return EulerGrid(degree, order, axis)
 
 
-def _trig(angles: NDArray[Any], axis: int) -> Singles:
+def _trig(angles: Array, axis: int) -> Singles:
     return np.stack([np.cos(angles), np.sin(angles)], axis=axis).astype(np.float32)
 
 
@@ -92,9 +90,7 @@ def _right_angle_table(degree: int) -> Singles:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _fourier_series(
-    coefficients: Singles, orders: NDArray[np.int64], delta: Singles, series: Singles
-) -> None:
+def _fourier_series(coefficients: Singles, orders: Integers, delta: Singles, series: Singles) -> None:
     """Fill (M, cos or sin of Mψ, parity of M′, μ, M′ // 2 with cos or sin of M′φ)."""
     degrees, width = len(delta), delta.shape[-1]
     mixed = np.empty((2, 2, 2, width), np.float32)
@@ -152,7 +148,7 @@ def _sum_rings(series: Singles, phi: Singles, psi: Singles, values: Singles) -> 
 
 
 @numba.njit(cache=True, nogil=True)
-def _fill_margins(values: Singles, mirrored_rows: NDArray[np.int64]) -> None:
+def _fill_margins(values: Singles, mirrored_rows: Integers) -> None:
     half = values.shape[2] // 2
     for end, edge in enumerate((MARGIN, len(values) - MARGIN)):
         for ring in range(end * edge, end * edge + MARGIN):

@@ -11,8 +11,8 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers
-from numpy.typing import NDArray
 
+from ...aliases import Array, Floats, Integers
 from ...sphere.harmonics import LMIN, healpy_lm, ordering_index
 from ..classifier import Design
 from ..features import norm_weights
@@ -23,7 +23,7 @@ from .plans import widened
 BASE = "resnet50"
 
 
-def whitening(design: Design, spectra: NDArray[Any]) -> NDArray[np.float64]:
+def input_scales(design: Design, spectra: Array) -> Floats:
     """1/√C_ℓ as (field, lm, Re or Im), and zero for what is zero in every sky."""
     ell, m = healpy_lm(design.lmax)
     present = (ell >= LMIN)[:, None] & np.c_[m >= 0, m > 0]
@@ -49,16 +49,16 @@ class _Builder:
         start = keras.initializers.GlorotUniform(next(self.seeds))
         return self.plain(layer, *arguments, kernel_initializer=start, **options)
 
-    def places(self, lmin: int) -> NDArray[np.int64]:
+    def places(self, lmin: int) -> Integers:
         """Where the coefficients from `lmin` lie in a flattened sky, as (field, coefficient, Re or Im)."""
         index = ordering_index(self.design.lmax, self.design.settings["ordering"], lmin)
         return np.arange(np.prod(self.skies.shape[1:])).reshape(self.skies.shape[1:])[:, index]
 
-    def image(self, spectra: NDArray[Any], *, modulus: bool) -> Any:
+    def image(self, spectra: Array, *, modulus: bool) -> Any:
         """The whitened a·a†. With polarization a is the T coefficients followed by the E ones."""
         index = self.places(LMIN).reshape(-1, 2)
         arrange = Arrange(
-            index, whitening(self.design, spectra).ravel()[index], name="whiten", dtype="float32"
+            index, input_scales(self.design, spectra).ravel()[index], name="whiten", dtype="float32"
         )
         return OuterProduct(modulus, name="image", dtype="float32")(arrange(self.skies))
 
@@ -69,7 +69,7 @@ class _Builder:
         return keras.Model(self.skies, layers.Softmax(name="probability", dtype="float32")(logits), name=name)
 
 
-def _sequence(build: _Builder, spectra: NDArray[Any]) -> Any:
+def _sequence(build: _Builder, spectra: Array) -> Any:
     """The coefficients from ℓ = 0 as (position, channel), in one of A.2's layouts. Fields are channels."""
     design, places = build.design, build.places(0)
     index = {
@@ -77,7 +77,7 @@ def _sequence(build: _Builder, spectra: NDArray[Any]) -> Any:
         "interleaved": places.transpose(1, 2, 0).reshape(-1, len(places)),
         "channels": places.transpose(1, 0, 2).reshape(-1, 2 * len(places)),
     }[design.settings["layout"]]
-    factor = whitening(design, spectra if design.settings["whiten"] else np.ones_like(spectra)).ravel()
+    factor = input_scales(design, spectra if design.settings["whiten"] else np.ones_like(spectra)).ravel()
     weights = norm_weights(design.lmax) if design.settings["norm"] else None
     if weights is not None:
         index = np.vstack([index, places.size + np.arange(len(places)).repeat(index.shape[1] // len(places))])
@@ -85,7 +85,7 @@ def _sequence(build: _Builder, spectra: NDArray[Any]) -> Any:
     return Arrange(index, factor[index], weights, name="sequence", dtype="float32")(build.skies)
 
 
-def cnn1d(design: Design, spectra: NDArray[Any]) -> keras.Model:
+def cnn1d(design: Design, spectra: Array) -> keras.Model:
     build = _Builder(design)
     x = _sequence(build, spectra)
     for number, (filters, kernel) in enumerate(plans.CNN1D_CONVOLUTIONS, 1):
@@ -130,7 +130,7 @@ def _resnet_base(build: _Builder, shape: tuple[int, ...]) -> keras.Model:
     return keras.Model(image, x, name=BASE)
 
 
-def resnet(design: Design, spectra: NDArray[Any]) -> keras.Model:
+def resnet(design: Design, spectra: Array) -> keras.Model:
     build = _Builder(design)
     image = build.image(spectra, modulus=True)
     base = _resnet_base(build, image.shape[1:])
@@ -142,7 +142,7 @@ def resnet(design: Design, spectra: NDArray[Any]) -> keras.Model:
     return build.model(build.logits(x), "resnet")
 
 
-def cvnn(design: Design, spectra: NDArray[Any]) -> keras.Model:
+def cvnn(design: Design, spectra: Array) -> keras.Model:
     build = _Builder(design)
     x, (padding, side) = build.image(spectra, modulus=False), plans.cvnn_view(design)
     x = build.plain(layers.Cropping2D, [(0, x.shape[1] - side)] * 2)(x)

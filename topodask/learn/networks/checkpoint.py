@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array, Arrays
 from ...archives import DamagedArchiveError, read_archive
 from ...cache import cache_folder, checkpoints_folder, warn_unwritable
 from ...errors import TopodaskError
 from ...files import atomic_path, remove_leftovers
-from ..classifier import Arrays
 
 HISTORY = ("loss", "accuracy", "validation_loss", "validation_accuracy")
 
@@ -42,7 +41,7 @@ class Progress:
 class Checkpoint:
     """`folder` is this training's alone. `power` tells whether the skies have changed, rounding aside."""
 
-    def __init__(self, folder: Path, power: NDArray[Any], variables: list[Any]) -> None:
+    def __init__(self, folder: Path, power: Array, variables: list[Any]) -> None:
         self.path, self.power, self.variables = folder / "state.npz", power, variables
         self._due = 0.0
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from ...aliases import Array, Arrays, Floats, Integers
 from ...errors import InputError, TopodaskError
 from ...sphere.rotation import rotate_alm, uniform_angles
-from ..classifier import Arrays, Design
+from ..classifier import Design
 from . import architectures
 from .checkpoint import HISTORY, Checkpoint, Progress
 from .layers import has_gpu
@@ -28,17 +28,17 @@ _STEPS_PER_EXECUTION = 16  # so that a GPU does not wait for Python after every 
 class Parts(NamedTuple):
     """The class of each row of a spool, and the rows of each part."""
 
-    truth: NDArray[np.int64]
-    training: NDArray[np.int64]
-    validation: NDArray[np.int64]
-    scored: NDArray[np.int64]
+    truth: Integers
+    training: Integers
+    validation: Integers
+    scored: Integers
 
 
 class Trained(NamedTuple):
     arrays: Arrays
     history: dict[str, list[float]]
     notes: list[str]
-    probabilities: NDArray[np.float64]  # of the scored rows
+    probabilities: Floats  # of the scored rows
 
 
 def steps_an_epoch(design: Design, rows: int) -> int:
@@ -90,7 +90,7 @@ def load_base(model: keras.Model, path: str) -> None:
         ) from None
 
 
-def _log_probabilities(logits: keras.Model, design: Design, spool: Spool, rows: NDArray[Any]) -> NDArray[Any]:
+def _log_probabilities(logits: keras.Model, design: Design, spool: Spool, rows: Array) -> Array:
     size = design.settings["batch_size"]
     found = [predict(logits, alm, size) for _, alm in spool.pieces(rows, size)]
     return log_softmax(np.concatenate(found, dtype=np.float64), axis=1)
@@ -116,7 +116,7 @@ def _device() -> str:
 def fit(
     kind: type[Network],
     design: Design,
-    spectra: NDArray[Any],
+    spectra: Array,
     spool: Spool,
     parts: Parts,
     folder: Path,
@@ -152,6 +152,9 @@ def fit(
     probabilities = np.exp(_log_probabilities(logits, design, spool, parts.scored))
     rows = np.random.default_rng(design.seed).permutation(parts.validation)[:_SALIENCY_SKIES]
     gradients = input_gradients(logits, spool.read(rows), parts.truth[rows], design.settings["batch_size"])
-    extras = {"spectra": spectra, "saliency": saliency(gradients, architectures.whitening(design, spectra))}
+    extras = {
+        "spectra": spectra,
+        "saliency": saliency(gradients, architectures.input_scales(design, spectra)),
+    }
     checkpoint.remove()
     return Trained(progress.best | extras, progress.history, notes, probabilities)

@@ -6,10 +6,10 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array, Arrays, Singles
 from ...errors import TopodaskError
-from ..classifier import Arrays, Classifier, Design, Importance
+from ..classifier import Classifier, Design, Importance
 
 # A prediction already uses the whole thread budget, or the whole GPU.
 _predicting = threading.Lock()
@@ -24,12 +24,12 @@ def require_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 
-def as_pairs(alm: NDArray[Any]) -> NDArray[np.float32]:
+def as_pairs(alm: Array) -> Singles:
     """Complex skies (n, field, lm) as a network takes them, (n, field, lm, Re or Im)."""
     return np.ascontiguousarray(alm, np.complex64).view(np.float32).reshape(*alm.shape, 2)
 
 
-def predict(model: Any, alm: NDArray[Any], batch_size: int) -> NDArray[np.float32]:
+def predict(model: Any, alm: Array, batch_size: int) -> Singles:
     """The outputs of a Keras model for complex skies, a batch at a time."""
     outputs = []
     with _predicting:
@@ -56,7 +56,7 @@ class Network(Classifier):
     architecture: str
 
     @classmethod
-    def untrained(cls, design: Design, spectra: NDArray[Any]) -> Any:
+    def untrained(cls, design: Design, spectra: Array) -> Any:
         require_keras()
         from . import architectures
 
@@ -67,7 +67,7 @@ class Network(Classifier):
         set_weights(model, self.arrays)
         return model
 
-    def probabilities(self, alm: NDArray[Any]) -> NDArray[Any]:
+    def probabilities(self, alm: Array) -> Array:
         return predict(self.estimator, alm, self.design.settings["batch_size"])
 
     def importance(self) -> Importance:

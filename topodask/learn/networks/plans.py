@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...cost import Cost
 from ...errors import InputError
 from ...sphere.harmonics import LMIN, ORDERINGS, alm_size
 from ..classifier import Design
-from ..costs import Cost
 from ..settings import Setting, choice, count, fraction, number, switch
 
 CNN1D_CONVOLUTIONS = ((32, 3), (64, 5), (128, 7), (256, 9))  # filters, kernel
@@ -100,7 +100,13 @@ def _cost(design: Design, rows: int, *, products: float, parameters: float, acti
     a_sky = 6 * products / 8e10 + 1e-8 * activations + (3e-3 + 5e-9 * parameters) / batch
     # Weights, gradients, two moments, the best weights and a checkpoint's copy; and TensorFlow itself.
     memory = 4 * 8 * parameters + 4 * 3 * activations * batch + 1e9
-    return Cost(10 + design.settings["epochs"] * rows * a_sky, memory, 4 * 8 * parameters)
+    return Cost(
+        10 + design.settings["epochs"] * rows * a_sky,
+        memory,
+        4 * 8 * parameters,
+        one_task=True,
+        wants_gpu=True,
+    )
 
 
 def cnn1d_cost(design: Design, rows: int) -> Cost:

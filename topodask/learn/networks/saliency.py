@@ -1,18 +1,14 @@
 """Which coefficients a network's decision is sensitive to."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
-from numpy.typing import NDArray
 
+from ...aliases import Array, Floats
 from .network import as_pairs
 
 
-def input_gradients(
-    logits: keras.Model, alm: NDArray[Any], truth: NDArray[Any], batch_size: int
-) -> NDArray[Any]:
+def input_gradients(logits: keras.Model, alm: Array, truth: Array, batch_size: int) -> Array:
     """∂(the true class's logit − the mean logit)/∂a for complex skies, as (n, field, lm, Re or Im)."""
     classes = logits.output.shape[-1]
     contrasts = (np.eye(classes)[truth] - 1 / classes).astype(np.float32)
@@ -23,8 +19,8 @@ def input_gradients(
     return np.concatenate([ops.convert_to_numpy(batch) for batch in found])
 
 
-def saliency(gradients: NDArray[Any], whitening: NDArray[Any]) -> NDArray[np.float64]:
+def saliency(gradients: Array, input_scales: Array) -> Floats:
     """The mean |gradient| with respect to each whitened coefficient, as shares (field, Re or Im, lm)."""
     mean = np.abs(gradients).mean(axis=0, dtype=np.float64)
-    shares = np.divide(mean, whitening, out=np.zeros_like(mean), where=whitening > 0)
+    shares = np.divide(mean, input_scales, out=np.zeros_like(mean), where=input_scales > 0)
     return shares.swapaxes(1, 2) / (shares.sum() or 1)

@@ -3,11 +3,12 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...aliases import Array, Integers
 from ...errors import TopodaskError
 
 _READ_BYTES = 2**23
@@ -32,7 +33,7 @@ class Spool:
     def __exit__(self, *exception: object) -> None:
         self._file.close()
 
-    def append(self, alm: NDArray[Any]) -> None:
+    def append(self, alm: Array) -> None:
         try:
             self._file.write(np.ascontiguousarray(alm, np.complex64).data)
             self._file.flush()
@@ -44,15 +45,13 @@ class Spool:
         self.power += np.einsum("n,n...->...", numbers, alm.real**2 + alm.imag**2)
         self._rows += len(alm)
 
-    def read(self, rows: NDArray[np.int64]) -> NDArray[np.complex64]:
+    def read(self, rows: Integers) -> NDArray[np.complex64]:
         alm = np.empty((len(rows), *self.shape), np.complex64)
         for sky, row in zip(alm, rows.tolist(), strict=True):
             os.preadv(self._file.fileno(), [sky.data], row * self._row_bytes)
         return alm
 
-    def pieces(
-        self, rows: NDArray[np.int64], batch_size: int
-    ) -> Iterator[tuple[NDArray[np.int64], NDArray[Any]]]:
+    def pieces(self, rows: Integers, batch_size: int) -> Iterator[tuple[Integers, Array]]:
         """`rows` and their skies, a few megabytes of whole batches at a time."""
         size = batch_size * max(1, _READ_BYTES // (batch_size * self._row_bytes))
         for start in range(0, len(rows), size):

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from numpy.typing import NDArray
+
+from ...aliases import Array, Singles
 
 _TILE = 4
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity
 
 
-def _transforms(size: int) -> list[NDArray[np.float32]]:
+def _transforms(size: int) -> list[Singles]:
     """Toom–Cook's matrices for a flattened patch of input, a flattened kernel, and a tile of output."""
     patch = _TILE + size - 1
 
-    def values(terms: int) -> NDArray[Any]:
+    def values(terms: int) -> Array:
         return np.vstack([np.vander(_POINTS[: patch - 1], terms, increasing=True), np.eye(terms)[-1]])
 
     lines = np.linalg.inv(values(patch)).T, values(size), values(_TILE).T
     return [np.kron(line, line).astype(np.float32) for line in lines]
 
 
-def _places(side: int, size: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _places(side: int, size: int) -> tuple[Array, Array]:
     """The pixels of each (place in a patch, tile), and the (place in a tile, tile) of each output pixel."""
     count = math.ceil((side - size + 1) / _TILE)
     # What lies beyond the edge feeds only outputs that are dropped.

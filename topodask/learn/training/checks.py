@@ -1,11 +1,10 @@
 """What a training refuses once its skies are split. None of it computes a sky, so `plan` asks it too."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array
 from ...errors import InputError
 from ...skies import schema
 from .. import costs
@@ -33,7 +32,7 @@ def require_trainable(job: Job, backend: str, *, has_cluster: bool) -> None:
         count_blocks(job.design, job.truth[rows])
 
 
-def count_blocks(design: Design, truth: NDArray[Any]) -> int:
+def count_blocks(design: Design, truth: Array) -> int:
     """Into how many blocks the blockwise forest deals skies of the classes `truth`."""
     most = min(design.settings["n_estimators"], np.bincount(truth).min())
     needed = math.ceil(costs.matrix_bytes(design, len(truth)) / costs.BLOCK_BYTES)

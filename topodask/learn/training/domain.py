@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ...aliases import Arrays, Floats
 from ...errors import InputError, one_of
 from ...inference.envelope import Envelope
+from ...inference.fit import own_hypotheses
 from ...inference.goodness import SIMULATIONS, FitTest
-from ...skies.origins import RANDOM_AXES, REAL_AXES, origins_of, own_hypotheses
-from ..classifier import Arrays, Design
+from ...skies.origins import RANDOM_AXES, REAL_AXES, origins_of
+from ..classifier import Design
 from .job import Job
 
 CHECKS = ("cosmology", "orientation", "spectrum")
@@ -35,7 +36,7 @@ class Domain:
     envelopes: list[Envelope]  # one for each class
 
     @classmethod
-    def of_training(cls, job: Job, spectra: NDArray[np.float64]) -> Self:
+    def of_training(cls, job: Job, spectra: Floats) -> Self:
         """`spectra` are the measured ones of the job's scored skies."""
         origins, codes = origins_of(job.skies)
         cosmologies = {origin.cosmology for origin in origins if origin.arguments}

@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 
 from ...errors import InputError, one_of, whole_number
+from ...resources import current_capacity
 from ...skies import schema
 from .. import trees
 from ..splits import shuffled_ranks
 from .kinds import DEFAULT_BACKEND, check_options
 from .train import prepare
 from .trees import require_room, training_features
-from .workers import reporting_lost_workers, threads_a_task
+from .workers import reporting_lost_workers
 
 _SEARCHABLE = {
     "forest": (trees.new_forest, trees.FOREST_SETTINGS),
@@ -57,7 +58,7 @@ def grid_search(
     features = training_features(job)
     ranks, sizes = shuffled_ranks(features.rows.truth, features.rows.parents, checked.seed)
     folds = whole_number("folds", folds, 2, int(sizes.min()))
-    estimator = new_estimator(job.design).set_params(n_jobs=threads_a_task())
+    estimator = new_estimator(job.design).set_params(n_jobs=current_capacity().threads)
     search = GridSearchCV(
         estimator, values, scoring="accuracy", cv=PredefinedSplit(ranks % folds), refit=False
     )

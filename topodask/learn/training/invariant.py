@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array, Arrays, Integers
+from ...resources import current_capacity
 from ...sphere.rotation import rotate_alm
 from .. import costs, invariant
-from ..classifier import SCANS_A_TASK, Arrays
+from ..classifier import SCANS_A_TASK
 from ..templates import LearnedTemplates, Moments, fit_template, moments
 from .job import Fit, Job
 from .rows import Rows, rows_of
 from .template_rows import template_rows
-from .workers import compute_with_model, require_worker_memory, task
+from .workers import compute_with_model, task
 
 _SKIES_A_SUM = 4096
 _SUMS_A_TASK = 4
@@ -26,18 +27,18 @@ _SUMS_A_TASK = 4
 
 class Learned(NamedTuple):
     arrays: Arrays  # of `LearnedTemplates`
-    template_class: NDArray[np.int64]
+    template_class: Integers
     scanned: Rows  # training skies that no template saw
     notes: list[str]
 
 
-def _select(job: Job, rows: NDArray[np.int64]) -> Rows:
+def _select(job: Job, rows: Integers) -> Rows:
     keep = np.zeros(len(job.truth), bool)
     keep[rows] = True
     return rows_of(job.skies, job.truth, job.design.lmax, keep)
 
 
-def _aligned_moments(alm: NDArray[Any], angles: NDArray[Any], parents: NDArray[Any]) -> Moments:
+def _aligned_moments(alm: Array, angles: Array, parents: Array) -> Moments:
     return moments(rotate_alm(alm, -angles[:, ::-1]) if angles.any() else alm, parents)
 
 
@@ -61,7 +62,7 @@ def _template(rows: Rows, lmax: int) -> Any:
 
 def learn_templates(job: Job) -> Learned:
     """Fit a template to the skies of each manifold, and leave the rest to be scanned."""
-    require_worker_memory("a template", costs.template_bytes(job.design), "lower lmax")
+    current_capacity().require("a template", costs.template_bytes(job.design), "lower lmax")
     templates, template_class, scanned, notes = template_rows(job)
     fits = [_template(_select(job, rows), job.design.lmax) for rows in templates]
     found = compute_with_model(dask.delayed(fits))

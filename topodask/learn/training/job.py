@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask
 import dask.array as da
@@ -12,7 +12,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..classifier import Arrays, Design
+from ...aliases import Array, Arrays, Integers
+from ..classifier import Design
 from .rows import Rows, coefficients, rows_of
 from .workers import sending_models
 
@@ -25,7 +26,7 @@ class Job:
     design: Design
     skies: xr.Dataset
     classes: list[str]
-    truth: NDArray[np.int64]
+    truth: Integers
     trained: NDArray[np.bool_]
     tested: NDArray[np.bool_]  # what is neither trained nor tested is for validation
     scored: NDArray[np.bool_]  # the tested rows, and a sample of the trained ones
@@ -51,5 +52,5 @@ class Fit(NamedTuple):
     arrays: Arrays
     history: dict[str, list[float]] | None = None  # by epoch
     notes: Sequence[str] = ()  # what the user should know of how it was trained
-    probabilities: NDArray[Any] | None = None  # of the scored rows, if the backend has them already
-    spectra: NDArray[Any] | None = None  # their measured spectra, likewise
+    probabilities: Array | None = None  # of the scored rows, if the backend has them already
+    spectra: Array | None = None  # their measured spectra, likewise

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...cost import Cost
 from ...errors import InputError, one_of, real_number, whole_number
 from ...sphere.harmonics import LMIN
 from .. import costs, features, trees
@@ -27,14 +28,14 @@ class Kind:
     settings: Mapping[str, Setting]
     classifier: str  # a subclass of Classifier
     backends: Mapping[str, str]  # functions from a Job to a Fit
-    cost: Callable[[Design, int], costs.Cost]  # of training on so many rows
+    cost: Callable[[Design, int], Cost]  # of training on so many rows
     test_fraction: float = 0.2
     validates: bool = False  # whether as much again is set aside for validation
     lmax: int | None = None  # the most that it reads by default
 
 
 def _network(
-    settings: Mapping[str, Setting], name: str, cost: Callable[[Design, int], costs.Cost], lmax: int
+    settings: Mapping[str, Setting], name: str, cost: Callable[[Design, int], Cost], lmax: int
 ) -> Kind:
     backends = {DEFAULT_BACKEND: "learn.training.networks:network"}
     return Kind(settings, f"learn.networks.network:{name}", backends, cost, 0.1, validates=True, lmax=lmax)
@@ -98,6 +99,14 @@ class Options(NamedTuple):
         lmax = whole_number("lmax", self.lmax or min(default, most), LMIN, most)
         return Design(n_classes, lmax, fields, self.seed, self.settings)
 
+    def cost(self, design: Design, rows: int) -> Cost:
+        """Roughly what it takes to train on the share of `rows` skies that is not held out."""
+        cost = KINDS[self.kind].cost(design, max(2, round(rows * (1 - sum(self.fractions)))))
+        if self.backend == DEFAULT_BACKEND:
+            return cost
+        templates = costs.template_bytes(design) if design.scans else 0  # no backend shares one out
+        return dataclasses.replace(cost, memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))
+
     @property
     def fractions(self) -> list[float]:
         """The shares held out for testing and, if the kind needs it, for validation."""
@@ -153,16 +162,3 @@ def check_options(
         None if checkpoint is None else Path(checkpoint).expanduser().resolve(),
         settings,
     )
-
-
-def estimate_cost(
-    kind: str, /, *, rows: int, classes: int, stored_lmax: int, fields: str = "T", **options: Any
-) -> costs.Cost:
-    """Rough CPU seconds and bytes on one worker to train on `rows` skies in `classes` classes."""
-    checked = check_options(kind, **options)
-    design = checked.design(classes, stored_lmax, fields)
-    cost = KINDS[checked.kind].cost(design, max(2, round(rows * (1 - sum(checked.fractions)))))
-    if checked.backend != DEFAULT_BACKEND:
-        templates = costs.template_bytes(design) if design.scans else 0  # no backend shares one out
-        return cost._replace(memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))
-    return cost

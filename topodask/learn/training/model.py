@@ -10,11 +10,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ...aliases import Floats, Integers
 from ...errors import InputError
+from ...inference.fit import checked_alm
 from ...skies import schema
-from ...skies.origins import checked_alm, origins_of
+from ...skies.instrument.observe import require_response
+from ...skies.instrument.response import Response
+from ...skies.origins import origins_of
 from ...sphere.harmonics import LMIN, healpy_lm, ordering_index
 from ..classifier import SCANS_A_TASK, Classifier, Design
 from ..scores import Scores, class_indices, score
@@ -28,7 +31,7 @@ _PARENTS = ("seen_parents", "test_parents")
 _SCORES = ("scores", "training_scores")
 
 
-def probabilities(classifier: Classifier, alm: da.Array) -> NDArray[np.float64]:
+def probabilities(classifier: Classifier, alm: da.Array) -> Floats:
     """(n, class) for lazy skies (n, field, lm), block by block on the workers."""
     from dask_ml.wrappers import ParallelPostFit
 
@@ -56,8 +59,8 @@ class Model:
     training_scores: Scores  # on a sample of its training skies
     classifier: Classifier
     domain: Domain
-    seen_parents: NDArray[np.int64]  # of training and validation
-    test_parents: NDArray[np.int64]
+    seen_parents: Integers  # of training and validation
+    test_parents: Integers
 
     @property
     def estimator(self) -> Any:
@@ -147,7 +150,7 @@ class Model:
             raise InputError(
                 f"fields: the model takes skies with fields {self.fields}, and these have {fields}"
             )
-        schema.require_instrument(skies, self.instrument)
+        require_response(skies, Response.from_dict(self.instrument) if self.instrument else None)
         return skies
 
     def _record(self) -> dict[str, Any]:

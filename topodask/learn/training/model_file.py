@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ...aliases import Arrays
 from ...archives import read_archive
 from ...errors import InputError, TopodaskError
 from ...files import atomic_path
-from ..classifier import Arrays
 
 FORMAT_VERSION = 2
 

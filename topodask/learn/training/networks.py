@@ -12,12 +12,13 @@ import dask
 import dask.array as da
 import distributed
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array
 from ...cache import checkpoints_folder
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
 from ...errors import TopodaskError
+from ...resources import current_capacity, current_client
 from ...skies import schema
 from ...skies.keys import factorize
 from ...sphere.spectra import measured_spectra
@@ -30,7 +31,7 @@ from ..networks.spool import Spool
 from .job import Fit, Job
 from .kinds import KINDS, load
 from .rows import coefficients
-from .workers import compute_with_model, current_client, has_gpu_workers, require_worker_memory, task
+from .workers import compute_with_model, task
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class _Training:
         self.parts = job.truth, *map(np.flatnonzero, masks)
         self.name = _checkpoint_name(job)
 
-    def __call__(self, *blocks: NDArray[Any]) -> Fit:
+    def __call__(self, *blocks: Array) -> Fit:
         require_keras()
         from ..networks.fit import Parts, fit
 
@@ -69,7 +70,7 @@ class _Training:
             measured = [measured_spectra(alm) for _, alm in spool.pieces(parts.scored, 1)]
             return Fit(*trained, spectra=np.concatenate(measured))
 
-    def _windows(self, alm: da.Array) -> Iterator[NDArray[Any]]:
+    def _windows(self, alm: da.Array) -> Iterator[Array]:
         """Runs of whole blocks, each few enough to hold in memory."""
         count = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
         for start in range(0, alm.numblocks[0], count):
@@ -117,12 +118,12 @@ def _checkpoint_name(job: Job) -> Path:
 
 
 def network(job: Job) -> Fit:
-    notes, client, on_gpu = [], current_client(), has_gpu_workers()
+    notes, client, on_gpu = [], current_client(), current_capacity().gpu
     if job.design.settings["fresh_rotations"] and not schema.is_rotated(job.skies):
         notes.append("the training skies were rotated afresh, but the scores are those of unrotated skies")
     if not on_gpu:
         memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
-        require_worker_memory(job.kind, memory, "lower width, lmax or batch_size")
+        current_capacity().require(job.kind, memory, "lower width, lmax or batch_size")
     alm = coefficients(job.skies, job.design.lmax)
     if client is None:
         fit = _Training(job, alm, on_worker=False)()

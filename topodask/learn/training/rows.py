@@ -1,19 +1,19 @@
 """Skies as a model sees them: a lazy array, and what is known of each row."""
 
 import dataclasses
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...aliases import Array, Floats, Integers
 from ...errors import InputError
 from ...skies import schema
 from ...sphere.harmonics import lmax_of, ordering_index
 
 
-def _cut(block: NDArray[Any], keep: NDArray[np.bool_], lmax: int) -> NDArray[Any]:
+def _cut(block: Array, keep: NDArray[np.bool_], lmax: int) -> Array:
     index = ordering_index(lmax, "ml", stored_lmax=lmax_of(block.shape[-1]))
     block = np.take(block if keep.all() else block[keep], index, axis=-1)
     if not np.isfinite(block).all():
@@ -26,9 +26,9 @@ class Rows:
     """Some skies of a dataset, in its order."""
 
     alm: da.Array  # (n, field, lm), chunked along the rows alone
-    truth: NDArray[np.int64]
-    parents: NDArray[np.int64]
-    angles: NDArray[np.float64]  # (n, 3); zeros for aligned skies
+    truth: Integers
+    parents: Integers
+    angles: Floats  # (n, 3); zeros for aligned skies
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -45,7 +45,7 @@ def coefficients(skies: xr.Dataset, lmax: int, keep: NDArray[np.bool_] | None = 
     return da.blockwise(
         _cut,
         "nfk",
-        *(alm, "nl" if alm.ndim == 2 else "ngl"),
+        *(alm, ("n", *range(1, alm.ndim))),
         *(mask, "n"),
         lmax=lmax,
         new_axes={"f": len(schema.fields_of(skies)), "k": len(ordering_index(lmax, "ml"))},
@@ -56,6 +56,6 @@ def coefficients(skies: xr.Dataset, lmax: int, keep: NDArray[np.bool_] | None = 
     )
 
 
-def rows_of(skies: xr.Dataset, truth: NDArray[np.int64], lmax: int, keep: NDArray[np.bool_]) -> Rows:
+def rows_of(skies: xr.Dataset, truth: Integers, lmax: int, keep: NDArray[np.bool_]) -> Rows:
     parents, angles = skies["parent"].values, schema.angles_of(skies)
     return Rows(coefficients(skies, lmax, keep), truth[keep], parents[keep], angles[keep])

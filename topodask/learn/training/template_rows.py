@@ -8,8 +8,8 @@ import json
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Integers
 from ...errors import InputError
 from ...skies.keys import factorize
 from ...skies.origins import origins_of
@@ -26,9 +26,9 @@ _SCANNED_FOR_TREES = 0.5, 2000
 class TemplateRows(NamedTuple):
     """Rows of the job's skies."""
 
-    templates: list[NDArray[np.int64]]
-    template_class: NDArray[np.int64]
-    scanned: NDArray[np.int64]
+    templates: list[Integers]
+    template_class: Integers
+    scanned: Integers
     notes: list[str]
 
 
@@ -60,14 +60,14 @@ def template_rows(job: Job) -> TemplateRows:
     return TemplateRows(templates, np.array(template_class), scanned, notes)
 
 
-def _one_copy_a_parent(job: Job) -> NDArray[np.int64]:
+def _one_copy_a_parent(job: Job) -> Integers:
     """Training rows. Further copies of a parent hold nothing new."""
     (rows,) = np.nonzero(job.trained)
     pairs = np.stack([job.truth[rows], job.skies["parent"].values[rows].astype(np.int64)])
     return np.sort(rows[np.unique(pairs, axis=1, return_index=True)[1]])
 
 
-def _manifold_numbers(job: Job) -> NDArray[np.int64]:
+def _manifold_numbers(job: Job) -> Integers:
     """A number for each sky's manifold. `manifold` alone repeats in a class joined from several sources."""
     origins, codes = origins_of(job.skies)
     return factorize(np.array([json.dumps(origin.arguments or origin.place) for origin in origins]))[1][codes]

@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from ...errors import InputError
+from ...inference.fit import lazy_spectra
+from ...resources import current_client
 from ...skies import schema
+from ...skies.instrument.observe import response_of
 from ...skies.origins import shape_keys
-from ...sphere.spectra import measured_spectra
 from ..scores import score
 from ..splits import shuffled_ranks, split_rows
 from .checks import require_trainable
@@ -19,7 +19,7 @@ from .domain import Domain
 from .job import Job
 from .kinds import KINDS, Options, check_options, load
 from .model import Model, probabilities
-from .workers import current_client, reporting_lost_workers, task
+from .workers import reporting_lost_workers
 
 # The accuracy on the training skies is measured on about this many of them.
 _TRAINING_ROWS_SCORED = 2000
@@ -53,12 +53,6 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
     return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
 
 
-def _spectra(job: Job) -> NDArray[np.float64]:
-    """The measured spectra of the scored skies."""
-    blocks = job.scored_alm.to_delayed().ravel()
-    return np.concatenate(dask.compute(*[task("measure-spectra", measured_spectra, b) for b in blocks]))
-
-
 def train(
     skies: xr.Dataset,
     kind: str,
@@ -89,7 +83,7 @@ def train(
         **settings,
     )
     skies = schema.validate(skies)
-    instrument = schema.instrument_of(skies)
+    response = response_of(skies)
     job = prepare(skies, options)
     require_trainable(job, options.backend, has_cluster=current_client() is not None)
     classes, truth, tested, scored = job.classes, job.truth, job.tested, job.scored
@@ -98,7 +92,7 @@ def train(
         fit = load(entry.backends[options.backend])(job)
         classifier = load(entry.classifier)(job.design, fit.arrays)
         found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
-        spectra = _spectra(job) if fit.spectra is None else fit.spectra
+        spectra = lazy_spectra(job.scored_alm).compute() if fit.spectra is None else fit.spectra
     test_scores, training_scores = (
         score(truth[rows], found[rows[scored]], parents[rows], classes, leaky=leaky)
         for rows in (tested, scored & ~tested)
@@ -109,7 +103,7 @@ def train(
         split=options.split,
         classes=tuple(classes),
         stored_lmax=schema.lmax_of(skies),
-        instrument=instrument,
+        instrument=response.to_dict() if response else None,
         training_rows=int(job.trained.sum()),
         training_parents=len(np.unique(parents[job.trained])),
         history=fit.history or {},

@@ -3,7 +3,6 @@
 import concurrent.futures
 import math
 import operator
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,19 +10,21 @@ import dask
 import dask.array as da
 import distributed
 import numpy as np
-from numpy.typing import NDArray
 
+from ... import background
+from ...aliases import Array, Arrays
 from ...errors import TopodaskError
+from ...resources import current_capacity
 from ...skies import schema
 from .. import costs, trees
-from ..classifier import SCANS_A_TASK, Arrays, Design
+from ..classifier import SCANS_A_TASK, Design
 from ..features import feature_map
 from ..splits import shuffled_ranks
 from .checks import count_blocks
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
 from .rows import Rows
-from .workers import require_worker_memory, task, threads_a_task
+from .workers import task
 
 # A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
 _SECONDS_A_TASK = 0.25
@@ -67,16 +68,14 @@ def require_room(job: Job) -> None:
     """Refuse features that one worker cannot hold."""
     kind = KINDS[job.kind]
     (other,) = kind.backends.keys() - {DEFAULT_BACKEND}
-    require_worker_memory(
+    current_capacity().require(
         f"{job.kind} on {len(job.training):,} skies",
         kind.cost(job.design, len(job.training)).memory,
         f"lower lmax or the number of skies, or choose backend={other!r}",
     )
 
 
-def _grow_trees(
-    columns: NDArray[Any], truth: NDArray[Any], design: Design, numbers: range, jobs: int
-) -> Arrays:
+def _grow_trees(columns: Array, truth: Array, design: Design, numbers: range, jobs: int) -> Arrays:
     return trees.forest_arrays(
         trees.new_forest(design, numbers).set_params(n_jobs=jobs).fit(columns.T, truth)
     )
@@ -91,7 +90,7 @@ def forest(job: Job) -> Fit:
     truth = dask.delayed(features.rows.truth)
     total = job.design.settings["n_estimators"]
     batch = round(_SECONDS_A_TASK / costs.tree_seconds(job.design, len(features.rows)))
-    jobs = threads_a_task()
+    jobs = current_capacity().threads
     batch = max(batch, _FEWEST_TREES_A_TASK) * jobs
     batches = [range(total)[start : start + batch] for start in range(0, total, batch)]
     parts = [
@@ -111,7 +110,9 @@ def blockwise_forest(job: Job) -> Fit:
     block_of_row = shuffled_ranks(truth, np.arange(len(truth)), design.seed)[0] % blocks
     order, sizes = np.argsort(block_of_row, kind="stable"), tuple(np.bincount(block_of_row).tolist())
     voters = BlockwiseVotingClassifier(
-        trees.new_forest(design).set_params(n_estimators=math.ceil(total / blocks), n_jobs=threads_a_task()),
+        trees.new_forest(design).set_params(
+            n_estimators=math.ceil(total / blocks), n_jobs=current_capacity().threads
+        ),
         voting="soft",
         classes=range(design.n_classes),
     )
@@ -120,7 +121,7 @@ def blockwise_forest(job: Job) -> Fit:
     return features.fit(trees.join_forests(map(trees.forest_arrays, voters.estimators_)))
 
 
-def _boost(features: NDArray[Any], truth: NDArray[Any], design: Design) -> Arrays:
+def _boost(features: Array, truth: Array, design: Design) -> Arrays:
     import xgboost
 
     bins, step = design.settings["max_bin"], costs.sketch_step(design, len(features))
@@ -149,7 +150,7 @@ def shared_booster(job: Job) -> Fit:
     distributed.wait(values)
     holders = {address for addresses in client.who_has(values).values() for address in addresses}
     tracker = Config(tracker_host_ip=distributed.comm.get_address_host(client.scheduler.address))
-    parameters = trees.booster_parameters(job.design) | {"n_jobs": threads_a_task()}
+    parameters = trees.booster_parameters(job.design) | {"n_jobs": current_capacity().threads}
     bins, rounds = job.design.settings["max_bin"], job.design.settings["n_estimators"]
     truth = da.from_array(features.rows.truth, chunks=values.chunks[:1])
 
@@ -163,15 +164,7 @@ def shared_booster(job: Job) -> Fit:
 
 def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work: Callable[[], Any]) -> Any:
     """Run `work`. xgboost.dask cannot recover from the loss of a worker, and may wait for it for ever."""
-    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    outcome = background.start(work)
     while True:
         ended = bool(concurrent.futures.wait([outcome], timeout=1).done)
         if ended and not outcome.exception():

@@ -1,4 +1,4 @@
-"""What training needs to know of the cluster, if there is one."""
+"""How training hands its tasks and its models to the cluster, if there is one."""
 
 import contextlib
 import threading
@@ -9,54 +9,10 @@ from typing import Any
 import dask
 import distributed
 
-from ...errors import InputError, TopodaskError
-from ...files import require_memory
+from ...errors import TopodaskError
+from ...resources import current_client
 
 _submitting = threading.Lock()
-
-
-def current_client() -> distributed.Client | None:
-    try:
-        return distributed.get_client()
-    except ValueError:
-        return None
-
-
-def _capacity(client: distributed.Client) -> dict[str, Any]:
-    """What a topodask cluster can grow to or, on another scheduler, what its workers have now."""
-    if declared := client.get_metadata("topodask", None):
-        return dict(declared)
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return {
-        "threads": 1,
-        "memory": max((worker["memory_limit"] or 0 for worker in workers), default=0),
-        "gpu": any("GPU" in worker["resources"] for worker in workers),
-    }
-
-
-def threads_a_task() -> int:
-    """Threads for each of many tasks: a worker's budget, or one where Dask's own threads fill the cores."""
-    client = current_client()
-    return int(_capacity(client)["threads"]) if client else 1
-
-
-def has_gpu_workers() -> bool:
-    client = current_client()
-    return bool(client and _capacity(client)["gpu"])
-
-
-def require_worker_memory(what: str, nbytes: float, remedy: str) -> None:
-    """Refuse a task that cannot fit on any one worker."""
-    client = current_client()
-    try:
-        if client is None:
-            require_memory(what, nbytes)
-        elif 0 < (limit := _capacity(client)["memory"]) < nbytes:
-            raise InputError(
-                f"{what} needs {nbytes / 1e9:.1f} GB of memory, and a worker has {limit / 1e9:.1f} GB"
-            )
-    except InputError as error:
-        raise InputError(f"{error}; {remedy}") from None
 
 
 def task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,28 +1,16 @@
-"""An instrument (mask, beam, noise), and simulated skies as it would see them."""
+"""An instrument as a user describes it: a mask, a beam and noise."""
 
-import functools
-import itertools
-from typing import Any
-
-import dask.array as da
 import numpy as np
-import xarray as xr
-from dask.base import tokenize
-from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
-from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import MAX_LMAX
 from ...errors import InputError, real_number, whole_number
-from ...files import digest
 from ...sphere import harmonics, pixels
-from .. import schema
 from ..io import beams, sources
 from ..io.columns import Choice
 from ..io.masks import Mask, read_mask
-from ..keys import PackedKeys, scramble
-from . import response as telescope
-from .response import Response, Telescope
+from . import response
+from .response import Response
 
 MAX_NSIDE = 8192
 MIN_SKY_FRACTION = 0.05
@@ -68,91 +56,34 @@ class Instrument:
             return np.repeat(kept, size // len(kept))
         return pixels.degrade(kept, nside) == 1
 
-    def telescope(self, lmax: int) -> Telescope | None:
+    def response(self, lmax: int) -> Response | None:
         """The instrument worked out for `lmax`; None if, with the beam divided out, it changes nothing."""
         lmax = whole_number("lmax", lmax, harmonics.LMIN, MAX_LMAX)
         own = pixels.nside_of(len(self._mask.kept)) if self._mask else 0
-        finest = max(own, telescope.working_nside(lmax))
+        finest = max(own, response.working_nside(lmax))
         return self.for_map(lmax, self.nside, self.kept(min(self.nside or finest, finest)), pixel_window=True)
 
     def for_map(
         self, lmax: int, nside: int | None, kept: NDArray[np.bool_] | None, *, pixel_window: bool
-    ) -> Telescope | None:
+    ) -> Response | None:
         """The same for a map of `nside`, of which the NESTED pixels `kept` are used."""
-        telescope.require_resolved(lmax, self.fwhm_arcmin, nside)
+        response.require_resolved(lmax, self.fwhm_arcmin, nside)
         if kept is None:
             # Finer pixels change the noise's share by less than 1%.
             coarse = nside if pixel_window and nside and nside < 4 * lmax else None
-            noisy = Telescope(lmax, self.fwhm_arcmin, self.noise_uk_arcmin, coarse, None)
+            noisy = Response(lmax, self.fwhm_arcmin, self.noise_uk_arcmin, coarse, None)
             return noisy if self.noise_uk_arcmin else None
         if (fraction := kept.mean()) < MIN_SKY_FRACTION:
             raise InputError(
                 f"mask: at least {MIN_SKY_FRACTION:.0%} of the sky must be kept, not {fraction:.1%}"
             )
-        grid = min(telescope.working_nside(lmax), nside or MAX_NSIDE)
+        grid = min(response.working_nside(lmax), nside or MAX_NSIDE)
         weights = pixels.reorder(pixels.degrade(kept, grid), to_nested=False)
-        mask = np.rint(weights * telescope.FULL_WEIGHT).astype(np.uint8).tobytes()
-        return Telescope(
+        mask = np.rint(weights * response.FULL_WEIGHT).astype(np.uint8).tobytes()
+        return Response(
             lmax,
             self.fwhm_arcmin,
             self.noise_uk_arcmin,
             grid if pixel_window or grid != nside else None,
             mask,
         )
-
-    def record(self, lmax: int) -> dict[str, Any] | None:
-        """What skies seen through this instrument say of it in their provenance."""
-        found = self.telescope(lmax)
-        return found.to_dict() if found else None
-
-
-def observe(
-    skies: xr.Dataset, instrument: Instrument | Telescope, *, seed: int, cosmology: Cosmology | None = None
-) -> xr.Dataset:
-    """Pass ideal skies lazily through an instrument, as `read_sky` would give them from its maps.
-
-    The beam is divided out again, as it is for a real map, so it acts by raising the noise and by limiting
-    what the mask lets in from beyond ℓmax. That part of the sky is drawn for `cosmology`, by default the
-    skies' own. Each rotated copy has its own noise, which depends only on `seed`, the parent and the copy.
-    """
-    skies, seed = schema.validate(skies), whole_number("seed", seed, 0)
-    if not isinstance(instrument, Instrument | Telescope):
-        raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
-    if not schema.is_ideal(skies):
-        raise InputError("these skies were seen through an instrument already; observe ideal ones")
-    lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
-    seen = instrument.telescope(lmax) if isinstance(instrument, Instrument) else instrument
-    if seen is None:
-        return skies
-    seen.check(fields)
-    cosmology = cosmology or schema.cosmology_of(skies) or Cosmology()
-    entries = {"instrument": seen.to_dict(), "observation": {"seed": seed, "cosmology": cosmology.to_dict()}}
-
-    alm, keys = schema.lazy_alm(skies), schema.sky_keys(skies, ["noise", seed])
-    name, trailing = f"{schema.OBSERVE_TASK}-{tokenize(alm, keys, digest(entries))}", (0,) * (alm.ndim - 1)
-    shared = response_task(seen, cosmology, fields)
-    tasks: dict[Any, Any] = {shared.key: shared}
-    for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])))):
-        key, block = (name, number, *trailing), TaskRef((alm.name, number, *trailing))
-        tasks[key] = Task(key, _observe_block, block, shared.ref(), PackedKeys.pack(keys[first:last]))
-    graph = schema.layered(name, tasks, alm)
-    observed = da.Array(graph, name, alm.chunks, meta=alm._meta)
-    provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
-    result = skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(
-        provenance=provenance
-    )
-    return schema.vouched(result, schema.as_described(skies))
-
-
-def response_task(seen: Telescope, cosmology: Cosmology, fields: str) -> Task:
-    """The task that works out a telescope's response. All graphs that need it share its name."""
-    key = f"instrument-response-{digest([seen.to_dict(), cosmology.to_dict(), fields])[:32]}"
-    return Task(key, functools.partial(telescope.response, seen, cosmology, fields))
-
-
-def _observe_block(alm: NDArray[Any], response: Response, keys: PackedKeys) -> NDArray[np.complex64]:
-    real = harmonics.to_real(alm)
-    normals = np.empty((len(real), real[0].size), np.float32)
-    for row, key in zip(normals, scramble(keys.unpack()), strict=True):
-        np.random.Generator(np.random.Philox(key=key)).standard_normal(out=row, dtype=np.float32)
-    return harmonics.from_real(response.apply(real.reshape(normals.shape), normals).reshape(real.shape))

@@ -15,27 +15,26 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
-from numpy.typing import NDArray
 
+from ...aliases import Array, Singles
 from ...cache import cached_arrays
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import MAX_LMAX, transfer_functions
 from ...errors import InputError
-from ...files import require_memory
 from ...sphere import harmonics, pixels
+from ...sphere.fields import FIELDS
 
-MAX_MASKED_LMAX = {"T": 100, "TE": 70}
+MAX_MASKED_SIZE = 10_200  # coefficients of all fields together: ℓmax = 100 for one field, and 70 for two
 MIN_BEAM = 0.01  # dividing by less would lift rounding and foregrounds above the sky
 FULL_WEIGHT = 255
 
 _ARCMIN = math.pi / (180 * 60)
 
-Array = NDArray[Any]
+Matrices = tuple[Singles | None, Singles]
 
 
 def working_nside(lmax: int) -> int:
@@ -45,7 +44,7 @@ def working_nside(lmax: int) -> int:
 
 def smoothing(lmax: int, fields: str, fwhm_arcmin: float, pixel_nside: int | None) -> Array:
     """A Gaussian beam times the window of the pixels, if any, as (field, ℓ from 0)."""
-    ell, spin = np.arange(lmax + 1), np.array([0, 2])[: len(fields), None]
+    ell, spin = np.arange(lmax + 1), np.array([[FIELDS[name].spin] for name in fields])
     beam = np.exp(
         -(ell * (ell + 1) - spin**2).clip(min=0) * (fwhm_arcmin * _ARCMIN) ** 2 / (16 * math.log(2))
     )
@@ -65,7 +64,7 @@ def require_resolved(lmax: int, fwhm_arcmin: float, nside: int | None) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Telescope:
+class Response:
     """An instrument, worked out for one ℓmax. `mask` holds a byte of weight for each RING pixel, if any."""
 
     lmax: int
@@ -114,48 +113,61 @@ class Telescope:
 
     def noise_power(self, fields: str) -> Array:
         """N_ℓ of each field in µK², before the beam is divided out."""
-        return (self.noise_uk_arcmin * _ARCMIN) ** 2 * np.array([1.0, 2.0])[: len(fields)]
+        return (self.noise_uk_arcmin * _ARCMIN) ** 2 * np.array([FIELDS[name].noise_power for name in fields])
+
+    def noise_spectra(self, fields: str, lmax: int) -> Array:
+        """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0)."""
+        by_field = self.noise_power(fields)[:, None] / self.smoothing(fields)[:, : lmax + 1] ** 2
+        return np.eye(len(fields))[..., None] * by_field
 
     def check(self, fields: str) -> None:
         """Refuse a mask whose matrices would be too large."""
-        if self.mask and self.lmax > MAX_MASKED_LMAX[fields]:
-            limit = MAX_MASKED_LMAX[fields]
+        limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
+        if self.mask and self.lmax > limit:
             raise InputError(
                 f"lmax must be at most {limit} with a mask and fields={fields!r}, not {self.lmax}"
             )
-        if self.mask:
-            size = len(fields) * harmonics.real_size(self.lmax)
-            require_memory(f"a mask at lmax={self.lmax}", 24 * size**2)
+
+    def matrix_bytes(self, fields: str) -> int:
+        """The most memory that `matrices` takes: R in single precision, and the noise's covariance twice."""
+        return 24 * (len(fields) * harmonics.real_size(self.lmax)) ** 2 if self.mask else 0
+
+    def matrices(self, cosmology: Cosmology, fields: str) -> Matrices:
+        """R, and F with n = F z for unit normals z. Beyond ℓmax the sky is taken as the covering space's.
+
+        Without a mask R is None, for 1, and F is its diagonal.
+        """
+        if self.mask is None:
+            deviation = np.sqrt(np.einsum("ffl->fl", self.noise_spectra(fields, self.lmax)))
+            return None, deviation[:, harmonics.real_lm(self.lmax)[0]].ravel().astype(np.float32)
+        key = [self.to_dict(), cosmology.to_dict(), fields]
+        stored = cached_arrays("response", key, lambda: _masked_response(self, cosmology, fields))
+        return stored["coupling"], stored["noise_factor"]
+
+    @staticmethod
+    def apply(matrices: Matrices, real: Array, normals: Array) -> Array:
+        """d = R x + F z for each row x of `real` and z of `normals`."""
+        coupling, noise_factor = matrices
+        if coupling is None:
+            return real + normals * noise_factor
+        return real @ coupling.T + normals @ noise_factor.T
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Response:
-    """d = R x + F z for unit normals z. Without a mask R is None, for 1, and F is its diagonal."""
-
-    coupling: NDArray[np.float32] | None
-    noise_factor: NDArray[np.float32]
-
-    def apply(self, real: Array, normals: Array) -> Array:
-        """What is seen of the skies (n, real)."""
-        if self.coupling is None:
-            return real + normals * self.noise_factor
-        return real @ self.coupling.T + normals @ self.noise_factor.T
+def describe(response: Response | None) -> str:
+    """An instrument in words."""
+    if response is None:
+        return "no mask and no noise"
+    masked = "no mask"
+    if response.mask:
+        share, nside = response.weights.mean(), pixels.nside_of(len(response.mask))
+        masked = f"a mask that keeps {share:.1%} at nside {nside}"
+    return f"{masked}, a beam of {response.fwhm_arcmin:g}′ and noise of {response.noise_uk_arcmin:g} µK′"
 
 
-def response(telescope: Telescope, cosmology: Cosmology, fields: str) -> Response:
-    """The telescope's response. Beyond ℓmax the sky is taken as the covering space's."""
-    if telescope.mask is None:
-        deviation = np.sqrt(telescope.noise_power(fields))[:, None] / telescope.smoothing(fields)
-        return Response(None, deviation[:, harmonics.real_lm(telescope.lmax)[0]].ravel().astype(np.float32))
-    key = [version("topodask"), version("camb"), telescope.to_dict(), cosmology.to_dict(), fields]
-    stored = cached_arrays("response", key, lambda: _masked_response(telescope, cosmology, fields))
-    return Response(stored["coupling"], stored["noise_factor"])
-
-
-def _masked_response(telescope: Telescope, cosmology: Cosmology, fields: str) -> dict[str, Array]:
-    lmax, nside = telescope.lmax, pixels.nside_of(len(telescope.weights))
-    smooth = telescope.smoothing(fields)[:, harmonics.real_lm(lmax)[0]]
-    scatter = _pixel_covariance(telescope, cosmology, fields)
+def _masked_response(response: Response, cosmology: Cosmology, fields: str) -> dict[str, Array]:
+    lmax, nside = response.lmax, pixels.nside_of(len(response.weights))
+    smooth = response.smoothing(fields)[:, harmonics.real_lm(lmax)[0]]
+    scatter = _pixel_covariance(response, cosmology, fields)
     coupling, covariance = np.empty((smooth.size, smooth.size), np.float32), np.empty((smooth.size,) * 2)
 
     def measured(weighted: Array) -> Array:
@@ -164,9 +176,9 @@ def _masked_response(telescope: Telescope, cosmology: Cosmology, fields: str) ->
     # Column by column, which needs no table of harmonics.
     for column, scale in enumerate(smooth.ravel()):
         unit = harmonics.from_real(np.eye(1, smooth.size, column).reshape(smooth.shape))
-        weighted = telescope.weigh(pixels.synthesize(unit, nside))
+        weighted = response.weigh(pixels.synthesize(unit, nside))
         coupling[:, column] = measured(weighted) * scale
-        covariance[column] = measured(telescope.weigh(scatter(weighted))) / scale
+        covariance[column] = measured(response.weigh(scatter(weighted))) / scale
     # Modes that lie wholly under the mask leave the covariance singular. Noise of a thousandth of its own
     # amplitude in each coefficient makes the factor unique, and so the same on every machine.
     covariance[np.diag_indices(smooth.size)] *= 1 + 1e-6
@@ -175,19 +187,18 @@ def _masked_response(telescope: Telescope, cosmology: Cosmology, fields: str) ->
     return {"coupling": coupling, "noise_factor": factor.astype(np.float32)}
 
 
-def _pixel_covariance(telescope: Telescope, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
+def _pixel_covariance(response: Response, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
     """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
-    nside = pixels.nside_of(len(telescope.weights))
+    nside = pixels.nside_of(len(response.weights))
     tail_lmax = min(3 * nside, MAX_LMAX)
-    smooth = telescope.smoothing(fields, tail_lmax)
+    smooth = response.smoothing(fields, tail_lmax)
     spectra = transfer_functions(cosmology, tail_lmax, fields).spectra() * smooth * smooth[:, None]
-    spectra[..., : telescope.lmax + 1] = 0
+    spectra[..., : response.lmax + 1] = 0
     tail = spectra[..., harmonics.healpy_lm(tail_lmax)[0]]
     # A partly masked pixel averages less of the noise.
-    exposure = np.divide(
-        1, telescope.weights, out=np.zeros_like(telescope.weights), where=telescope.weights > 0
-    )
-    noise = telescope.noise_power(fields)[[0, 1, 1][: 2 * len(fields) - 1], None] * exposure
+    exposure = np.divide(1, response.weights, out=np.zeros_like(response.weights), where=response.weights > 0)
+    maps_of_a_field = [len(FIELDS[name].stokes) for name in fields]
+    noise = np.repeat(response.noise_power(fields), maps_of_a_field)[:, None] * exposure
 
     def scatter(maps: Array) -> Array:
         return pixels.synthesize((tail * pixels.project(maps, tail_lmax)).sum(axis=1), nside) + noise * maps

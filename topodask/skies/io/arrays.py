@@ -8,8 +8,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from ...errors import InputError, one_of
+from ...aliases import Array
+from ...errors import InputError
 from ...sphere import harmonics
+from ...sphere.fields import checked_fields, is_polarized
 from .. import schema
 from ..keys import factorize
 from . import units
@@ -87,12 +89,10 @@ def coefficient_rows(alm: ArrayLike, fields: str | None = None) -> NDArray[np.co
     return rows
 
 
-def _wanted_fields(alm: NDArray[Any], fields: str | None) -> NDArray[Any]:
+def _wanted_fields(alm: Array, fields: str | None) -> Array:
     """A view of `alm` as (sample, lm) for "T", or as (sample, 2, lm) for "TE"."""
-    if fields is None:
-        polarized = alm.ndim == 3 and alm.shape[1] > 1
-    else:
-        polarized = one_of("fields", fields, harmonics.FIELDS) == "TE"
+    has_several = alm.ndim == 3 and alm.shape[1] > 1
+    polarized = has_several if fields is None else is_polarized(checked_fields(fields))
     if alm.size and alm.ndim in (1, 2, 3):
         if alm.ndim == 3:
             skies = alm

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Floats
 from ...cosmology.transfer import MAX_LMAX
 from ...errors import InputError, real_number
 from ...sphere import harmonics
-from ..instrument import response as telescope
+from ...sphere.fields import CHOICES
+from ..instrument import response
 from .headers import Header
 
 _TOLERANCE = 0.01  # beams whose b_ℓ agree this well up to ℓmax count as the same
@@ -43,19 +44,19 @@ def settle(name: str, header: Header, given: float | None, lmax: int, fields: st
     return given
 
 
-def _gaussian(fwhm_arcmin: float, lmax: int, fields: str = "T") -> NDArray[np.float64]:
-    return telescope.smoothing(lmax, fields, fwhm_arcmin, None)
+def _gaussian(fwhm_arcmin: float, lmax: int, fields: str = "T") -> Floats:
+    return response.smoothing(lmax, fields, fwhm_arcmin, None)
 
 
-def _agree(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
+def _agree(first: Floats, second: Floats) -> bool:
     # Planck's tables are 0 for the monopole and the dipole.
     return np.allclose(first[:, harmonics.LMIN :], second[:, harmonics.LMIN :], rtol=_TOLERANCE, atol=0)
 
 
-def _width_of_table(table: NDArray[np.float64], lmax: int) -> float | None:
+def _width_of_table(table: Floats, lmax: int) -> float | None:
     """The FWHM of the Gaussian that matches b_ℓ (field, ℓ from 0) up to `lmax`, if one does."""
     # The fit does not stop at lmax, so that a file has one width.
-    ell = np.flatnonzero(table[0, : MAX_LMAX + 1] > telescope.MIN_BEAM)
+    ell = np.flatnonzero(table[0, : MAX_LMAX + 1] > response.MIN_BEAM)
     ell = ell[ell >= harmonics.LMIN]
     if table.shape[1] <= lmax or not ell.size:
         return None
@@ -63,4 +64,4 @@ def _width_of_table(table: NDArray[np.float64], lmax: int) -> float | None:
     of_one_arcmin = np.log(_gaussian(1, MAX_LMAX)[0, ell])
     square = np.log(table[0, ell]) @ of_one_arcmin / (of_one_arcmin @ of_one_arcmin)
     width = float(f"{math.sqrt(max(square, 0)):.3g}")
-    return width if _agree(table[:, : lmax + 1], _gaussian(width, lmax, "TE"[: len(table)])) else None
+    return width if _agree(table[:, : lmax + 1], _gaussian(width, lmax, CHOICES[len(table) - 1])) else None

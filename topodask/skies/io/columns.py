@@ -3,11 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Array
 from ...errors import InputError
 from .headers import Header
 
@@ -23,13 +22,13 @@ class Column:
     """A real map with NaN or UNSEEN where it has no data, or a complex row in healpy's order."""
 
     name: str
-    read: Callable[[], NDArray[Any]]
+    read: Callable[[], Array]
     is_map: bool
     unit: str | None = None
     header: Header = dataclasses.field(default_factory=Header)
 
 
-def floating(values: NDArray[Any]) -> NDArray[Any]:
+def floating(values: Array) -> Array:
     """Real values in the machine's own floats, with no more precision than they have."""
     return values.astype(np.float64 if values.dtype.itemsize > 4 else np.float32, order="C", copy=False)
 

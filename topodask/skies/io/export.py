@@ -11,12 +11,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...errors import InputError, one_of, whole_number
-from ...files import csv_text, require_memory, scratch_folder
+from ...files import csv_text, scratch_folder
+from ...resources import own_capacity, require_disk
 from ...sphere import pixels
+from ...sphere.fields import is_polarized, stokes_of
 from .. import schema
-from ..instrument import response as telescope
+from ..instrument import response
 from ..instrument.instrument import MAX_NSIDE
-from ..store import shards
 from ..store.merge import slug
 
 FORMATS = ("map", "alm", "npy")
@@ -45,12 +46,12 @@ def export(
     size = skies.alm.nbytes * (1 if format == "npy" else 3)
     if format == "map":
         nside = whole_number("nside", 2 ** (lmax - 1).bit_length() if nside is None else nside, 1, MAX_NSIDE)
-        telescope.require_resolved(lmax, 0, nside)
-        size = count * (map_bytes := 48 * nside**2 * (2 * len(schema.fields_of(skies)) - 1))
-        require_memory(f"a map of nside {nside}", 4 * map_bytes)
+        response.require_resolved(lmax, 0, nside)
+        size = count * (map_bytes := 48 * nside**2 * len(stokes_of(schema.fields_of(skies))))
+        own_capacity().require(f"a map of nside {nside}", 4 * map_bytes)
     elif nside is not None:
         raise InputError(f"nside is for maps, not for the format {format!r}")
-    shards.require_disk(path, size)
+    require_disk("the export", path, size)
 
     # Folders on the way to `path` are made last, so that a killed export leaves none.
     with scratch_folder(next(place for place in path.absolute().parents if place.exists())) as scratch:
@@ -108,7 +109,11 @@ def _write_fits(skies: xr.Dataset, folder: Path, nside: int | None) -> list[str]
             healpy.write_map(folder / file, maps, dtype=np.float32, column_units=_UNIT, extra_header=extra)
             continue
         # HEALPix programs expect T alone, or T, E and B.
-        healpy.write_alm(folder / file, [*alm, 0 * alm[0]] if len(alm) == 2 else alm[0], out_dtype=np.float32)
+        healpy.write_alm(
+            folder / file,
+            [*alm, 0 * alm[0]] if is_polarized(schema.fields_of(skies)) else alm[0],
+            out_dtype=np.float32,
+        )
         with fits.open(folder / file, "update") as written:
             for table in written[1:]:
                 table.header.extend(cards)

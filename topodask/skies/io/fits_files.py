@@ -11,8 +11,9 @@ import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
+from ...aliases import Array, Floats
 from ...errors import InputError, real_number, whole_number
-from ...files import require_memory
+from ...resources import own_capacity
 from ...sphere import harmonics, pixels
 from . import headers
 from .columns import Column, floating
@@ -41,7 +42,7 @@ class _Table:
         """The number of values in a column, whose rows often hold 1,024 each."""
         return self.cards["NAXIS2"] * getattr(self._unit.columns[place].format, "repeat", 1)
 
-    def values(self, place: int) -> NDArray[Any]:
+    def values(self, place: int) -> Array:
         return np.asarray(self._unit.data.field(place))
 
     def unit(self, place: int) -> str | None:
@@ -98,12 +99,12 @@ def _columns(name: str, file: Any) -> list[Column]:
     return found
 
 
-def _beam_table(table: _Table) -> NDArray[np.float64]:
+def _beam_table(table: _Table) -> Floats:
     places = [table.capitals.index(name) for name in _BEAM_COLUMNS if name in table.capitals]
     return np.array([table.values(place).ravel() for place in places], np.float64)
 
 
-def _maps(name: str, table: _Table, beam_table: NDArray[np.float64] | None) -> list[Column]:
+def _maps(name: str, table: _Table, beam_table: Floats | None) -> list[Column]:
     if table.holds_coefficients:
         return []
     if table.capitals == _CUT_SKY_COLUMNS:
@@ -142,7 +143,7 @@ def _images(name: str, file: Any) -> list[Column]:
     ]
 
 
-def _with_gaps(name: str, stored: NDArray[Any], *marks: Any) -> NDArray[Any]:
+def _with_gaps(name: str, stored: Array, *marks: Any) -> Array:
     """A flat copy of the values, with NaN for those that the header marks as missing."""
     values = floating(stored)
     values = (values.copy() if values is stored else values).ravel()
@@ -152,7 +153,7 @@ def _with_gaps(name: str, stored: NDArray[Any], *marks: Any) -> NDArray[Any]:
     return values
 
 
-def _read_map(name: str, table: _Table, place: int) -> NDArray[Any]:
+def _read_map(name: str, table: _Table, place: int) -> Array:
     cards = table.cards
     values = _with_gaps(name, table.values(place), cards.get("BAD_DATA"), table.null(place))
     nside = headers.parse(name, cards, None).nside
@@ -163,7 +164,7 @@ def _read_map(name: str, table: _Table, place: int) -> NDArray[Any]:
     if nside is None:
         raise InputError(f"{name} lists its pixels by number, so it must state NSIDE")
     size = 12 * nside**2
-    require_memory(f"{name}, a map of nside {nside},", 3 * size * values.itemsize)
+    own_capacity().require(f"{name}, a map of nside {nside},", 3 * size * values.itemsize)
     # A last row of 1,024 may end in padding.
     count = whole_number(f"{name}: OBS_NPIX", cards.get("OBS_NPIX") or len(values), 0)
     listed = table.values(0).ravel()[:count].astype(np.int64)

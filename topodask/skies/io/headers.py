@@ -5,9 +5,7 @@ import math
 import re
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ...aliases import Floats
 from ...errors import InputError, real_number, whole_number
 
 _FRAMES = {"G": "Galactic", "E": "ecliptic", "C": "equatorial", "Q": "equatorial"}
@@ -29,7 +27,7 @@ class Header:
     ideal: bool = False  # written by `export` from a sky with no beam and no noise
     fwhm_arcmin: float | None = None
     beam_doubt: str = ""  # why a card about the beam does not settle it
-    beam_table: NDArray[np.float64] | None = None  # b_ℓ as (field, ℓ from 0)
+    beam_table: Floats | None = None  # b_ℓ as (field, ℓ from 0)
 
     def is_nested(self, name: str) -> bool | None:
         """Whether the maps of the file `name` are NESTED; None if it does not say."""
@@ -45,7 +43,7 @@ def word(cards: Any, key: str) -> str:
     return str(cards.get(key) or "").strip().upper()
 
 
-def parse(name: str, cards: Any, beam_table: NDArray[np.float64] | None) -> Header:
+def parse(name: str, cards: Any, beam_table: Floats | None) -> Header:
     """Read the `cards`, an astropy header, of the file `name`."""
     if cards.get("IDEALSKY") is False:
         raise InputError(f"{name} was exported from masked or noisy skies; open their dataset instead")

@@ -6,12 +6,12 @@ seams are therefore looked at separately.
 """
 
 import math
-from typing import Any
 
 import ducc0
 import numpy as np
 from numpy.typing import NDArray
 
+from ...aliases import Array, Floats
 from ...sphere import pixels
 
 _LEAST_NSIDE = 4
@@ -28,7 +28,7 @@ def word(nested: bool) -> str:
     return "NESTED" if nested else "RING"
 
 
-def of_map(values: NDArray[Any]) -> bool | None:
+def of_map(values: Array) -> bool | None:
     """True if a map is plainly NESTED, False if it is plainly RING, and else None."""
     nside = pixels.nside_of(len(values))
     if nside < _LEAST_NSIDE or nside.bit_count() > 1:
@@ -91,7 +91,7 @@ def _depends_only_on_latitude(kept: NDArray[np.bool_]) -> bool:
     return np.array_equal(np.logical_and.reduceat(kept, starts), np.logical_or.reduceat(kept, starts))
 
 
-def _lines(values: NDArray[Any], count: int) -> list[NDArray[Any]]:
+def _lines(values: Array, count: int) -> list[Array]:
     """Pixels and two opposite neighbours, as (3, line): taken as RING, as NESTED, and on NESTED's seams."""
     nside = pixels.nside_of(len(values))
     ring, nested = (ducc0.healpix.Healpix_Base(nside, ordering) for ordering in ("RING", "NEST"))
@@ -107,7 +107,7 @@ def _lines(values: NDArray[Any], count: int) -> list[NDArray[Any]]:
     ]
 
 
-def _curvature(lines: NDArray[Any]) -> NDArray[np.float64]:
+def _curvature(lines: Array) -> Floats:
     """The size of the second difference along each line that has data."""
     has_data = (pixels.is_seen(lines) & (lines != 0)).all(axis=0)
     centre, before, after = lines[:, has_data].astype(np.float64)

@@ -7,12 +7,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...aliases import Array
 from ...cosmology.transfer import MAX_LMAX
-from ...errors import InputError, one_of, whole_number
+from ...errors import InputError, whole_number
 from ...sphere import harmonics, pixels
-from ..instrument import response as telescope
+from ...sphere.fields import checked_fields, is_polarized
+from ..instrument import response
 from ..instrument.instrument import Instrument
-from ..instrument.response import Telescope
+from ..instrument.response import Response
 from . import beams, ordering, sources, units
 from .arrays import coefficient_rows, own_skies, refuse_fields_as_skies
 from .columns import Choice
@@ -69,8 +71,8 @@ def read_sky(
     label
         The sky's class; by default the file's name.
     """
-    fields = one_of("fields", fields, harmonics.FIELDS)
-    content = sources.load_sky(path, column=column, polarized=fields == "TE", nested=nested)
+    fields = checked_fields(fields)
+    content = sources.load_sky(path, column=column, polarized=is_polarized(fields), nested=nested)
     name, header = content.name, content.header
     if mask is not None and not content.is_map:
         raise InputError(f"mask: {name} holds coefficients, and only a map can be masked")
@@ -116,7 +118,7 @@ def _noise(content: Content, given: float | None, fields: str) -> float:
 
     Coefficients are most often simulated. If they hide noise, the test of fit shows it.
     """
-    if given is None and fields == "TE" and content.is_map and not content.header.ideal:
+    if given is None and is_polarized(fields) and content.is_map and not content.header.ideal:
         raise InputError(
             f"{content.name} does not state its noise, which polarization cannot be judged without;"
             " give noise_uk_arcmin= (--noise) in µK·arcmin of temperature, or 0 if it has none"
@@ -124,18 +126,17 @@ def _noise(content: Content, given: float | None, fields: str) -> float:
     return 0.0 if given is None else given
 
 
-def _sharpened(alm: NDArray[Any], instrument: Instrument, fields: str, nside: int | None) -> NDArray[Any]:
+def _sharpened(alm: Array, instrument: Instrument, fields: str, nside: int | None) -> Array:
     lmax = harmonics.lmax_of(alm.shape[-1])
     return (
-        alm
-        / telescope.smoothing(lmax, fields, instrument.fwhm_arcmin, nside)[:, harmonics.healpy_lm(lmax)[0]]
+        alm / response.smoothing(lmax, fields, instrument.fwhm_arcmin, nside)[:, harmonics.healpy_lm(lmax)[0]]
     )
 
 
 def _from_coefficients(
     content: Content, instrument: Instrument, lmax: int, fields: str, pixel_window: bool
-) -> tuple[NDArray[Any], Telescope | None]:
-    """The coefficients (sample, field, lm) in the file's unit, and the telescope they were seen through."""
+) -> tuple[Array, Response | None]:
+    """The coefficients (sample, field, lm) in the file's unit, and the response they were seen through."""
     stored = harmonics.lmax_of(content.values.shape[-1])
     if lmax > stored:
         raise InputError(f"lmax must be at most {stored}, up to which {content.name} has every m, not {lmax}")
@@ -151,8 +152,8 @@ def _from_coefficients(
 
 def _from_map(
     content: Content, instrument: Instrument, lmax: int, fields: str, pixel_window: bool
-) -> tuple[NDArray[Any], Telescope | None]:
-    """The coefficients (field, lm) in the map's unit, and the telescope that they were seen through."""
+) -> tuple[Array, Response | None]:
+    """The coefficients (field, lm) in the map's unit, and the response that they were seen through."""
     frame = content.header.frame
     if frame and instrument.frame and frame != instrument.frame:
         raise InputError(f"mask: its frame is {instrument.frame}, but that of {content.name} is {frame}")

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ...aliases import Array
 from ...errors import InputError
 from ...sphere import harmonics, pixels
 from . import columns, units
@@ -27,7 +28,7 @@ class Content:
     """Real maps (1 or 3, pixel), or complex coefficients, with what their file says of them."""
 
     name: str
-    values: NDArray[Any]
+    values: Array
     column: str = ""
     unit: str | None = None
     nested: bool = False
@@ -41,7 +42,7 @@ class Content:
     def nside(self) -> int:
         return pixels.nside_of(self.values.shape[-1])
 
-    def ordered(self, values: NDArray[Any], *, nested: bool) -> NDArray[Any]:
+    def ordered(self, values: Array, *, nested: bool) -> Array:
         """`values`, which are ordered as these maps, in the ordering wanted."""
         if nested == self.nested:
             return values
@@ -76,7 +77,7 @@ def load_sky(source: Source, *, column: Choice, polarized: bool, nested: bool | 
     return Content(name, values, first.name or str(column or 0), first.unit, bool(nested), first.header)
 
 
-def _stokes(name: str, rows: Sequence[NDArray[Any]], header: Header) -> NDArray[Any]:
+def _stokes(name: str, rows: Sequence[Array], header: Header) -> Array:
     """I alone, or I, Q and U with HEALPix's sign of U."""
     if len(rows) == 1:
         return rows[0][None]
@@ -90,14 +91,14 @@ def _stokes(name: str, rows: Sequence[NDArray[Any]], header: Header) -> NDArray[
     return maps
 
 
-def _common_multipoles(rows: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def _common_multipoles(rows: Sequence[Array]) -> Array:
     stored = [harmonics.lmax_of(len(row)) for row in rows]
     cuts = [harmonics.ordering_index(min(stored), "ml", stored_lmax=lmax) for lmax in stored]
     return np.stack([row[cut] for row, cut in zip(rows, cuts, strict=True)])
 
 
 @contextlib.contextmanager
-def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | NDArray[Any]]]:
+def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | Array]]:
     """The name of a source for messages, and the columns of a FITS file or else the array."""
     if not isinstance(source, str | os.PathLike):
         yield what, _filled(what, source)
@@ -118,7 +119,7 @@ def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | NDAr
         raise InputError(f"cannot read the {what} {path}: {' '.join(cause.split())}") from error
 
 
-def _filled(name: str, source: Any) -> NDArray[Any]:
+def _filled(name: str, source: Any) -> Array:
     """An array, or a list of arrays, with NaN for what a masked array hides."""
     try:
         values = np.ma.asarray(source, order="K")
@@ -131,7 +132,7 @@ def _filled(name: str, source: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def rows_of(name: str, array: NDArray[Any]) -> list[Column]:
+def rows_of(name: str, array: Array) -> list[Column]:
     """The rows of an array as columns. As in healpy, three maps are I, Q and U."""
     is_map = array.dtype.kind != "c"
     if array.ndim not in (1, 2) or not array.size or (is_map and not pixels.nside_of(array.shape[-1])):

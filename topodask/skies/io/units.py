@@ -5,8 +5,11 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from ...aliases import Floats
 from ...errors import InputError
 from ...sphere import harmonics
+from ...sphere.fields import by_field
+from ...sphere.spectra import band_powers, measured_spectra
 
 MICROKELVIN = {"K": 1e6, "mK": 1e3, "uK": 1.0}
 
@@ -55,23 +58,12 @@ def settle(source: str, stated: str | None, given: str | None) -> str:
     return name
 
 
-def band_powers(rows: NDArray[np.complex64], lmax: int) -> NDArray[np.float64]:
-    """The temperature's D_ℓ for ℓ = 2…lmax, averaged over the skies (sample, [field,] lm)."""
-    places = harmonics.ordering_index(lmax, "ml", stored_lmax=harmonics.lmax_of(rows.shape[-1]))
-    real = harmonics.to_real(rows.reshape(len(rows), -1, rows.shape[-1])[:, 0, places])
-    ell = np.arange(harmonics.LMIN, lmax + 1)
-    squares = np.einsum("sr,sr->r", real, real, dtype=np.float64) / len(rows)
-    return (
-        np.add.reduceat(squares, harmonics.real_index(ell, -ell))
-        * ell
-        * (ell + 1)
-        / (2 * np.pi * (2 * ell + 1))
-    )
-
-
-def plateau(rows: NDArray[np.complex64]) -> NDArray[np.float64]:
-    """`band_powers` over the multipoles where the CMB's are nearly level."""
-    return band_powers(rows, min(harmonics.lmax_of(rows.shape[-1]), _PLATEAU_LMAX))
+def plateau(rows: NDArray[np.complex64]) -> Floats:
+    """The temperature's D_ℓ from ℓ = 2 to where the CMB's stops being level, averaged over the skies."""
+    stored = harmonics.lmax_of(rows.shape[-1])
+    places = harmonics.ordering_index(min(stored, _PLATEAU_LMAX), "ml", stored_lmax=stored)
+    spectra = measured_spectra(by_field(rows)[:, 0, places])
+    return band_powers(spectra[:, 0, 0].mean(axis=0))[harmonics.LMIN :]
 
 
 def possible_power(lmax: int, sky_fraction: float) -> tuple[float, float]:

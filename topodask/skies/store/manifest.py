@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ...aliases import Array, Arrays
 from ...errors import InputError
 from ...files import digest, replacing
 from .. import schema
@@ -28,7 +28,7 @@ OWN_COLUMNS = (SHARD, ROW, *TIES)
 _FORMAT = "topodask skies"
 _INDEX_NAME = re.compile(r"index-[0-9a-f]{8}\.npy")
 
-Table = dict[str, NDArray[Any]]
+Table = Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ def describe(skies: xr.Dataset) -> tuple[Header, Table]:
     return header, table
 
 
-def _is_plain(values: NDArray[Any]) -> bool:
+def _is_plain(values: Array) -> bool:
     if values.ndim == 0 and values.dtype.kind in "mM":  # JSON would give a time back as a bare number
         return False
     return values.dtype != object or all(isinstance(value, str) for value in factorize(values.reshape(-1))[0])

@@ -11,15 +11,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ...aliases import Array, Integers
 from ...errors import InputError
 from .. import schema
 from ..keys import Keys, factorize, key_of, run_starts, scramble
 from .manifest import OWN_COLUMNS, ROW, SHARD, Header, Table
 from .shards import Shard
-
-Rows = NDArray[np.int64]
 
 ROUNDING = 1e-5
 """Of a sky's largest coefficient: what float32 sums in another order may differ by."""
@@ -27,7 +25,7 @@ ROUNDING = 1e-5
 _UNPROVEN = "unproven-"
 
 
-def take(table: Table, rows: NDArray[Any]) -> Table:
+def take(table: Table, rows: Array) -> Table:
     """Some rows of a table."""
     return {name: values[rows] for name, values in table.items()}
 
@@ -39,7 +37,7 @@ def conflict(folder: Path, reason: str) -> InputError:
     )
 
 
-def _sources(table: Table) -> tuple[list[tuple[str, str]], Rows]:
+def _sources(table: Table) -> tuple[list[tuple[str, str]], Integers]:
     """The distinct pairs of label and provenance, and each sky's place among them."""
     labels, classes = factorize(table["label"])
     texts, records = factorize(table["provenance"])
@@ -59,7 +57,7 @@ def identities(table: Table) -> Keys:
     return keys
 
 
-def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table]) -> Rows:
+def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table]) -> Integers:
     """Each given sky's row among the stored ones, or −1. Skies that contradict those are refused."""
     (old_header, old), (header, new) = stored, given
     for name in ("lmax", "fields", "parents"):
@@ -84,7 +82,7 @@ def match(folder: Path, stored: tuple[Header, Table], given: tuple[Header, Table
     return places
 
 
-def _sort_of(values: NDArray[Any]) -> str:
+def _sort_of(values: Array) -> str:
     """Columns of one sort can be joined without changing a value."""
     return {"O": "text", "U": "text", "S": "bytes", "M": "a date", "m": "a duration"}.get(
         values.dtype.kind, "a number"
@@ -122,7 +120,7 @@ def joint_header(folder: Path, stored: Header, given: Header, columns: set[str])
     return dataclasses.replace(given, **joint, variables=sorted({*stored.variables, *given.variables}))
 
 
-def _check_classes(folder: Path, old: Table, new: Table, places: Rows) -> None:
+def _check_classes(folder: Path, old: Table, new: Table, places: Integers) -> None:
     """A class that both hold may grow, but may not be made in another way."""
     recipes: dict[str, tuple[list[Any], list[Any]]] = {}
     for side, table in enumerate((old, new)):
@@ -152,7 +150,7 @@ def _difference(name: str, before: Any, now: Any) -> str:
     return f"{name} = {before!r:.60}, not {now!r:.60}"
 
 
-def union(old: Table, new: Table, places: Rows) -> tuple[Table, Rows]:
+def union(old: Table, new: Table, places: Integers) -> tuple[Table, Integers]:
     """The stored and the given skies together, and the given ones' rows there.
 
     The order is the given one if they include all stored skies. Otherwise the new skies follow the stored.

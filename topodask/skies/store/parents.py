@@ -7,7 +7,7 @@ fingerprints decide.
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import dask.array as da
 import numpy as np
@@ -15,12 +15,14 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...aliases import Array, Floats, Integers
 from ...errors import InputError
+from ...sphere.fields import by_field
 from .. import schema
 from ..keys import factorize, scramble
 from ..rotate import rotate
 from .manifest import FINGERPRINTS, SEAL, SHARD, Header, Table
-from .merge import ROUNDING, Rows, is_unproven_mark
+from .merge import ROUNDING, is_unproven_mark
 from .shards import Shard
 
 # A seal is the checksum of the parent's shard, or one of these.
@@ -42,7 +44,7 @@ class Parents:
     folder: Path
     table: Table
     skies: xr.Dataset  # all that the folder holds, cut to the ℓmax of the rotated ones
-    rows: Rows  # of each sky's parent there
+    rows: Integers  # of each sky's parent there
     shards: list[Shard]
     homes: NDArray[np.int32]  # the shard of each sky's parent
 
@@ -65,7 +67,7 @@ class Parents:
         return cls(folder, table, schema.truncate(skies, header.lmax), rows, shards, index[SHARD][rows])
 
     @property
-    def seals(self) -> NDArray[np.int64]:
+    def seals(self) -> Integers:
         seals = [_AS_DESCRIBED if shard.edited is None else shard.crc32 for shard in self.shards]
         return np.array(seals, np.int64)[self.homes]
 
@@ -111,16 +113,16 @@ class Parents:
     def _columns(self) -> list[str]:
         return [FINGERPRINTS[field] for field in schema.fields_of(self.skies)]
 
-    def _measure(self, rows: Rows) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
+    def _measure(self, rows: Integers) -> tuple[NDArray[np.complex128], Floats]:
         """The fingerprints and the norms of these rows, as (sky, field)."""
         distinct, places = np.unique(rows, return_inverse=True)
         alm = schema.lazy_alm(self.skies.isel(sample=distinct))
-        alm = alm if alm.ndim == 3 else alm[:, None]
+        alm = by_field(alm)
         both = alm.map_blocks(_fingerprints, chunks=(*alm.chunks[:2], 2), dtype=complex).compute()[places]
         return both[..., 0], both[..., 1].real
 
 
-def _fingerprints(alm: NDArray[np.complex64]) -> NDArray[Any]:
+def _fingerprints(alm: NDArray[np.complex64]) -> Array:
     """Σ a_ℓm exp(iφ_ℓm) with fixed random phases, and the norm of a_ℓm, along a last axis.
 
     A change δa moves the sum by about |δa|. So rounding, which would change a hash, hardly moves it.

@@ -4,11 +4,9 @@ import contextlib
 import dataclasses
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import netCDF4
 import numpy as np
@@ -17,10 +15,12 @@ from numpy.typing import NDArray
 # The netCDF and HDF5 libraries are not thread-safe. Sharing xarray's lock covers a user's own files too.
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from ...errors import InputError, TopodaskError
-from ...files import checksum, leftovers
+from ...aliases import Array
+from ...errors import TopodaskError
+from ...files import checksum
 from ...files import replacing as atomic_path
 from ...sphere import harmonics
+from ...sphere.fields import dimensions, fields_in
 from .. import schema
 from ..keys import PackedKeys
 
@@ -86,13 +86,6 @@ def receipt_path(folder: Path, shard: Shard) -> Path:
     return folder / f".{shard.file}.receipt"
 
 
-def require_disk(folder: Path, needed: int) -> None:
-    """Refuse to start on more than the disk will take. What a killed run left counts as free."""
-    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
-    if needed > free and needed > free + sum(file.stat().st_size for file in leftovers(folder)):
-        raise InputError(f"{folder} needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free")
-
-
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk, such as a full one, into one line."""
@@ -150,19 +143,17 @@ def _raise_the_cause(path: Path, size: int) -> None:
             os.truncate(path, 0)  # HDF5 may keep the file open, and its space with it
 
 
-def _write_netcdf(
-    path: Path, alm: NDArray[np.complex64], table: NDArray[Any], label: str, record: str
-) -> None:
+def _write_netcdf(path: Path, alm: NDArray[np.complex64], table: Array, label: str, record: str) -> None:
     parts = np.ascontiguousarray(alm).view(np.float32).reshape(*alm.shape, 2)
     ell, m = harmonics.healpy_lm(harmonics.lmax_of(alm.shape[-1]))
-    dims = ("sample", *["field"] * (alm.ndim == 3), "lm", "complex")
+    dims = (*dimensions(fields_in(alm)), "complex")
     coordinates = {
         name: ("sample", table[name]) for name in _COORDINATES if name in (table.dtype.names or ())
     }
     coordinates |= {"label": ("sample", np.array([label] * len(alm), object))}
     coordinates |= {"ell": ("lm", ell.astype(np.int16)), "m": ("lm", m.astype(np.int16))}
-    if alm.ndim == 3:
-        coordinates["field"] = ("field", np.array(["T", "E"], object))
+    if "field" in dims:
+        coordinates["field"] = ("field", np.array(list(fields_in(alm)), object))
     with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as file:
         file.set_fill_off()
         file.setncatts({"format_version": schema.FORMAT_VERSION, "provenance": record})

@@ -14,14 +14,16 @@ from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
+from ...aliases import Integers
 from ...errors import InputError
 from ...files import leftovers, remove_leftovers
+from ...resources import require_disk
+from ...sphere.fields import field_axis
 from ...sphere.harmonics import alm_size
 from .. import schema
 from ..keys import PackedKeys, factorize
 from . import manifest, merge, shards
 from .manifest import ROW, SEAL, SHARD, TIES, Header, Manifest, Table
-from .merge import Rows
 from .parents import Parents, with_ties
 from .shards import Shard, StoreError
 
@@ -39,7 +41,7 @@ class _Plan:
     header: Header
     table: Table
     shards: list[Shard]
-    rows: Rows  # of the given skies in the table
+    rows: Integers  # of the given skies in the table
 
 
 def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) -> xr.Dataset:
@@ -149,7 +151,7 @@ def _stored_alm(folder: Path, header: Header, table: Table, entries: list[Shard]
     numbers, codes = factorize(table[SHARD])
     used = [entries[number] for number in numbers]
     name = f"{schema.READ_TASK}-{tokenize(str(folder), [(shard.file, shard.crc32) for shard in used])}"
-    shape = (*[2] * (header.fields == "TE"), alm_size(header.lmax))
+    shape = (*field_axis(header.fields), alm_size(header.lmax))
     keys = [(name, number, *[0] * len(shape)) for number in range(len(used))]
     tasks = {key: Task(key, shards.read, folder, shard) for key, shard in zip(keys, used, strict=True)}
     counts = tuple(shard.count for shard in used)
@@ -157,7 +159,7 @@ def _stored_alm(folder: Path, header: Header, table: Table, entries: list[Shard]
     return _select(alm, np.cumsum((0, *counts))[codes] + table[ROW])
 
 
-def _select(alm: da.Array, rows: Rows) -> da.Array:
+def _select(alm: da.Array, rows: Integers) -> da.Array:
     """`alm[rows]`, keeping the chunks, and the graph small, where the rows are a few long runs."""
     starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
     if len(starts) > alm.numblocks[0]:
@@ -209,7 +211,8 @@ def _plan(skies: xr.Dataset, folder: Path, content: Manifest | None, parents: Pa
 
     pending = [shard.count for shard in plan.shards if not shard.written]
     needed = sum(pending) * (int(alm.nbytes) // count + _ROW_BYTES) + len(pending) * shards.HEADER_BYTES
-    shards.require_disk(folder, needed)
+    left_by_killed_runs = sum(file.stat().st_size for file in leftovers(folder))
+    require_disk("the dataset", folder, needed - left_by_killed_runs)
     return plan
 
 
@@ -273,7 +276,7 @@ def _extend(
     return _Plan(header, table, entries, rows)
 
 
-def _extend_angles(folder: Path, header: Header, old: Table, new: Table, places: Rows) -> _Plan:
+def _extend_angles(folder: Path, header: Header, old: Table, new: Table, places: Integers) -> _Plan:
     """The plan for more angles. Stored ones must still have their parents, whose seals may be new."""
     _parents(folder, header, old).require_unchanged()
     table, rows = merge.union(old, new, places)

@@ -1,0 +1,93 @@
+"""What the workers can take, and the refusal of work that does not fit."""
+
+import math
+import os
+import resource
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import InputError
+from .wording import size_text
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+METADATA_KEY = "topodask"
+"""Where a topodask cluster's scheduler states the capacity that it can grow to."""
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The workers that tasks may use, and the threads and bytes of each."""
+
+    workers: int
+    threads: int
+    memory: float
+    gpu: bool = False  # whether there are GPU workers besides
+    is_here: bool = False  # whether the workers run on this machine, and so with its libraries
+    is_cluster: bool = True
+
+    def require(self, what: str, nbytes: float, remedy: str = "") -> None:
+        """Refuse a task that no worker has the memory for."""
+        if nbytes > self.memory:
+            limit = f"{'a worker has' if self.is_cluster else 'the limit is'} {size_text(self.memory)}"
+            raise _refusal(what, f"{size_text(nbytes)} of memory", limit, remedy)
+
+
+def current_client() -> "Client | None":
+    """The open Dask client, if any."""
+    import distributed
+
+    try:
+        return distributed.get_client()
+    except ValueError:
+        return None
+
+
+def current_capacity() -> Capacity:
+    """Where tasks will run: what a topodask cluster can grow to, what another has now, or this process."""
+    if (client := current_client()) is None:
+        return own_capacity()
+    if stated := client.get_metadata(METADATA_KEY, None):
+        return Capacity(**stated)
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return Capacity(
+        workers=max(1, len(workers)),
+        threads=1,  # its tasks share a worker's threads, so each keeps to one
+        memory=max((worker["memory_limit"] or math.inf for worker in workers), default=math.inf),
+        gpu=any("GPU" in worker["resources"] for worker in workers),
+        is_here={worker["host"] for worker in workers} == {LOOPBACK},
+    )
+
+
+def own_capacity() -> Capacity:
+    """This process, with Dask's threads as its workers. Its memory is capped by RAM, cgroup and `ulimit`."""
+    import distributed
+    from dask.system import CPU_COUNT
+    from distributed import system
+
+    limits = [system.memory_limit(), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    try:
+        limits.append(distributed.get_worker().memory_manager.memory_limit or 0)
+        is_worker = True
+    except ValueError:
+        is_worker = False
+    memory = min(limit for limit in limits if limit > 0)
+    return Capacity(CPU_COUNT, 1, memory, is_here=True, is_cluster=is_worker)
+
+
+def require_disk(what: str, folder: Path, nbytes: float, remedy: str = "") -> None:
+    """Refuse to write more into `folder`, which need not exist yet, than its disk will take."""
+    existing = next(place for place in (folder, *folder.parents) if place.exists())
+    if nbytes > 0 and not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise InputError(f"cannot write {what} in {existing}; choose another folder")
+    if nbytes > (free := shutil.disk_usage(existing).free):
+        raise _refusal(what, f"{size_text(nbytes)} of disk", f"{existing} has {size_text(free)} free", remedy)
+
+
+def _refusal(what: str, need: str, limit: str, remedy: str) -> InputError:
+    message = f"{what} needs {need}, and {limit}"
+    return InputError(f"{message}; {remedy}" if remedy else message)

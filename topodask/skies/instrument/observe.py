@@ -1,0 +1,102 @@
+"""Simulated skies as an instrument would see them, and what skies say of the instrument that saw them."""
+
+import functools
+import itertools
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.task_spec import Task, TaskRef
+from numpy.typing import NDArray
+
+from ...aliases import Array
+from ...cosmology.parameters import Cosmology
+from ...errors import InputError, whole_number
+from ...files import digest
+from ...resources import own_capacity
+from ...sphere import harmonics
+from .. import schema
+from ..keys import PackedKeys, scramble
+from .instrument import Instrument
+from .response import Matrices, Response, describe
+
+
+def observe(
+    skies: xr.Dataset, instrument: Instrument | Response, *, seed: int, cosmology: Cosmology | None = None
+) -> xr.Dataset:
+    """Pass ideal skies lazily through an instrument, as `read_sky` would give them from its maps.
+
+    The beam is divided out again, as it is for a real map, so it acts by raising the noise and by limiting
+    what the mask lets in from beyond ℓmax. That part of the sky is drawn for `cosmology`, by default the
+    skies' own. Each rotated copy has its own noise, which depends only on `seed`, the parent and the copy.
+    """
+    skies, seed = schema.validate(skies), whole_number("seed", seed, 0)
+    if not isinstance(instrument, Instrument | Response):
+        raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
+    if not schema.is_ideal(skies):
+        raise InputError("these skies were seen through an instrument already; observe ideal ones")
+    lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
+    seen = instrument.response(lmax) if isinstance(instrument, Instrument) else instrument
+    if seen is None:
+        return skies
+    seen.check(fields)
+    cosmology = cosmology or schema.cosmology_of(skies) or Cosmology()
+    entries = {"instrument": seen.to_dict(), "observation": {"seed": seed, "cosmology": cosmology.to_dict()}}
+
+    alm, keys = schema.lazy_alm(skies), schema.sky_keys(skies, ["noise", seed])
+    name, trailing = f"{schema.OBSERVE_TASK}-{tokenize(alm, keys, digest(entries))}", (0,) * (alm.ndim - 1)
+    shared = matrices_task(seen, cosmology, fields)
+    tasks: dict[Any, Any] = {shared.key: shared}
+    for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])))):
+        key, block = (name, number, *trailing), TaskRef((alm.name, number, *trailing))
+        tasks[key] = Task(key, _observe_block, block, shared.ref(), PackedKeys.pack(keys[first:last]))
+    graph = schema.layered(name, tasks, alm)
+    observed = da.Array(graph, name, alm.chunks, meta=alm._meta)
+    provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
+    result = skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(
+        provenance=provenance
+    )
+    return schema.vouched(result, schema.as_described(skies))
+
+
+def matrices_task(response: Response, cosmology: Cosmology, fields: str) -> Task:
+    """The task that works out a response's matrices. All graphs that need them share its name."""
+    key = f"instrument-response-{digest([response.to_dict(), cosmology.to_dict(), fields])[:32]}"
+    return Task(key, functools.partial(_matrices, response, cosmology, fields))
+
+
+def _matrices(response: Response, cosmology: Cosmology, fields: str) -> Matrices:
+    own_capacity().require(f"a mask at lmax={response.lmax}", response.matrix_bytes(fields))
+    return response.matrices(cosmology, fields)
+
+
+def _observe_block(alm: Array, matrices: Matrices, keys: PackedKeys) -> NDArray[np.complex64]:
+    real = harmonics.to_real(alm)
+    normals = np.empty((len(real), real[0].size), np.float32)
+    for row, key in zip(normals, scramble(keys.unpack()), strict=True):
+        np.random.Generator(np.random.Philox(key=key)).standard_normal(out=row, dtype=np.float32)
+    return harmonics.from_real(
+        Response.apply(matrices, real.reshape(normals.shape), normals).reshape(real.shape)
+    )
+
+
+def response_of(skies: xr.Dataset) -> Response | None:
+    """What the skies were seen through; None for ideal skies."""
+    found = schema.distinct(skies, "instrument")
+    if len(found) > 1:
+        raise InputError("these skies were seen through different instruments; take one instrument at a time")
+    return Response.from_dict(found[0]) if found[0] else None
+
+
+def require_response(skies: xr.Dataset, trained: Response | None) -> None:
+    """Refuse skies that were not seen as a model's training skies were."""
+    if (found := response_of(skies)) == trained:
+        return
+    given, wanted = describe(found), describe(trained)
+    if found and trained and given == wanted:
+        ours, theirs = found.to_dict(), trained.to_dict()
+        name = next(name for name in ours if ours[name] != theirs[name])
+        wanted = "another mask" if name == "mask" else f"{name} = {theirs[name]}, not {ours[name]}"
+    raise InputError(f"instrument: these skies have {given}, but the model was trained with {wanted}")
