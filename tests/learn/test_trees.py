@@ -8,12 +8,12 @@ import pytest
 import topodask as td
 from topodask.learn import trees
 from topodask.learn.classifier import Design
-from topodask.learn.features import SETTINGS, feature_map
+from topodask.learn.features import feature_map
+from topodask.learn.settings import ForestSettings
 
 
 def fitted_and_rebuilt(n_classes, **settings):
-    defaults = {name: setting.default for name, setting in (trees.FOREST_SETTINGS | SETTINGS).items()}
-    settings = defaults | {"n_estimators": 5} | settings
+    settings = ForestSettings(**{"n_estimators": 5} | settings).model_dump()
     design = Design(n_classes=n_classes, lmax=4, fields="T", seed=1, settings=settings)
     alm = np.random.default_rng(0).normal(size=(300, *design.sky_shape, 2)).view(complex)[..., 0]
     features = feature_map(design, {})(alm)

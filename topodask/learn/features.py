@@ -5,13 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from ..aliases import Array, Arrays, Floats, Singles
-from ..sphere.harmonics import LMIN, ORDERINGS, alm_size, healpy_lm, lmax_of, ordering_index
+from ..sphere.harmonics import LMIN, alm_size, healpy_lm, lmax_of, ordering_index
 from .classifier import Design, Importance
-from .settings import choice, count, switch
-
-TEMPLATE_SETTINGS = {"scanned": count(None), "templates": count(None)}
-SETTINGS = {"features": choice("alm", "invariant"), "ordering": choice(*ORDERINGS), "norm": switch(True)}
-SETTINGS |= TEMPLATE_SETTINGS
 
 
 def norm_weights(lmax: int) -> Singles:

@@ -1,60 +1,140 @@
-"""A model's settings as a table of defaults and checks."""
+"""The settings of each kind of model. The defaults are the paper's (Appendix A)."""
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import numbers
+import os
+from pathlib import Path
+from typing import Annotated, Any
 
-from ..errors import InputError, brief, one_of, real_number, true_or_false, whole_number
+from pydantic import ValidationInfo, field_validator
 
-_MOST_INT = 2**31 - 1
-_MOST_FLOAT = 1e37
+from ..errors import InputError, brief, one_of, real_number, whole_number
+from ..sections import Section, Size, Switch, checked_by, choice
+from ..sphere.harmonics import ORDERINGS
 
-
-class Setting(NamedTuple):
-    """A default, and a check that takes (name, value) and returns the value in a form that JSON holds."""
-
-    default: Any
-    check: Callable[[str, Any], Any]
+_MOST_INT, _MOST_FLOAT = 2**31 - 1, 1e37
 
 
-def count(default: int | None, low: int = 1, high: int | None = None) -> Setting:
-    return Setting(default, functools.partial(whole_number, low=low, high=high))
+def _check_max_features(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        # The paper's "auto" is what scikit-learn now calls "sqrt".
+        return one_of(name, value, ["sqrt", "log2", "auto"]).replace("auto", "sqrt")
+    if isinstance(value, numbers.Integral):
+        return whole_number(name, value, 1)
+    return real_number(name, value, high=1, positive=True)
 
 
-def number(default: float | None, **bounds: Any) -> Setting:
-    """A real number; `bounds` are `low`, `high` and `positive`."""
-    return Setting(default, functools.partial(real_number, **bounds))
+def _check_weights(name: str, value: object) -> str:
+    path = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
+    if path is None or path.suffix not in (".h5", ".keras") or not path.is_file():
+        raise InputError(f"{name} must be an existing .h5 or .keras file of ResNet-50's base, not {value!r}")
+    return str(path.resolve())
 
 
-def fraction(default: float | None) -> Setting:
-    return number(default, high=1, positive=True)
+Natural = Annotated[int, checked_by(whole_number, low=1)]
+AtLeastTwo = Annotated[int, checked_by(whole_number, low=2)]
+Share = Annotated[float, checked_by(real_number, high=1, positive=True)]
+Dropout = Annotated[float, checked_by(real_number, low=0, high=0.95)]
+Ordering = Annotated[str, choice(*ORDERINGS)]
+Optimizer = Annotated[str, choice("adam", "sgd")]
 
 
-def choice(*allowed: str) -> Setting:
-    """One of some names, the first by default."""
-    return Setting(allowed[0], functools.partial(one_of, allowed=allowed))
+class Settings(Section):
+    """What all kinds share."""
+
+    @field_validator("*")
+    @classmethod
+    def _fits_32_bits(cls, value: Any, info: ValidationInfo) -> Any:
+        """The libraries hold a setting in 32 bits, and fail on a larger one only when they train."""
+        if isinstance(value, int) and value > _MOST_INT:
+            raise InputError(f"{info.field_name} must be at most {_MOST_INT}, not {brief(value)}")
+        if isinstance(value, float) and value and not 1 / _MOST_FLOAT <= abs(value) <= _MOST_FLOAT:
+            raise InputError(
+                f"{info.field_name} must be from {1 / _MOST_FLOAT:g} to {_MOST_FLOAT:g}, not {value:g}"
+            )
+        return value
 
 
-def switch(default: bool) -> Setting:
-    return Setting(default, true_or_false)
+class TemplateSettings(Settings):
+    """How templates are learned."""
+
+    scanned: Natural | None = None
+    templates: Natural | None = None
 
 
-def _require_32_bits(name: str, value: object) -> None:
-    """The libraries hold a setting in 32 bits, and fail on a larger one only when they train."""
-    if isinstance(value, int) and value > _MOST_INT:
-        raise InputError(f"{name} must be at most {_MOST_INT}, not {brief(value)}")
-    if isinstance(value, float) and value and not 1 / _MOST_FLOAT <= abs(value) <= _MOST_FLOAT:
-        raise InputError(f"{name} must be from {1 / _MOST_FLOAT:g} to {_MOST_FLOAT:g}, not {value:g}")
+class InvariantSettings(TemplateSettings):
+    features: Annotated[str, choice("invariant")] = "invariant"
 
 
-def resolve(owner: str, table: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting of `table`, checked. None stands for the default."""
-    settings = {name: setting.default for name, setting in table.items()}
-    names = [one_of(f"{owner} setting", typed, table) for typed in given]
-    for name, value in zip(names, given.values(), strict=True):
-        if names.count(name) > 1:
-            raise InputError(f"{owner} setting: {name!r} is given twice")
-        if value is not None:
-            settings[name] = table[name].check(name, value)
-            _require_32_bits(name, settings[name])
-    return settings
+class FeatureSettings(TemplateSettings):
+    """The columns that trees read."""
+
+    features: Annotated[str, choice("alm", "invariant")] = "alm"
+    ordering: Ordering = "lm"
+    norm: Switch = True
+
+
+class ForestParameters(Settings):
+    """Those of scikit-learn's `RandomForestClassifier`."""
+
+    n_estimators: Natural = 3500
+    max_depth: Natural | None = None
+    max_features: Annotated[Any, checked_by(_check_max_features)] = "sqrt"
+    criterion: Annotated[str, choice("gini", "entropy")] = "gini"
+    min_samples_split: AtLeastTwo = 2
+    min_samples_leaf: Natural = 1
+    max_samples: Share | None = None
+
+
+class ForestSettings(FeatureSettings, ForestParameters):
+    blocks: Natural | None = None
+
+
+class BoosterParameters(Settings):
+    """Those of `XGBClassifier`."""
+
+    n_estimators: Natural = 2000
+    learning_rate: Share = 0.1
+    max_depth: Natural = 6
+    max_bin: AtLeastTwo = 256
+    subsample: Share = 1.0
+    colsample_bytree: Share = 1.0
+    colsample_bynode: Share = 1.0
+    min_child_weight: Size = 1.0
+    gamma: Size = 0.0
+    reg_alpha: Size = 0.0
+    reg_lambda: Size = 1.0
+
+
+class BoosterSettings(FeatureSettings, BoosterParameters):
+    pass
+
+
+class NetworkSettings(Settings):
+    width: Annotated[float, checked_by(real_number, high=4, positive=True)] = 1.0
+    epochs: Natural = 70
+    batch_size: AtLeastTwo = 32
+    optimizer: Optimizer = "adam"
+    learning_rate: Share = 1e-3
+    schedule: Annotated[str, choice("constant", "cosine")] = "constant"
+    precision: Annotated[str, choice("float32", "mixed_bfloat16")] = "float32"
+    fresh_rotations: Switch = False
+    ordering: Ordering = "lm"
+
+
+class CNN1DSettings(NetworkSettings):
+    learning_rate: Share = 1e-5
+    dropout: Dropout = 0.3
+    layout: Annotated[str, choice("appended", "interleaved", "channels")] = "appended"
+    norm: Switch = False
+    whiten: Switch = True
+
+
+class ResNetSettings(NetworkSettings):
+    dropout: Dropout = 0.5
+    weights: Annotated[str, checked_by(_check_weights)] | None = None
+
+
+class CVNNSettings(NetworkSettings):
+    epochs: Natural = 120
+    optimizer: Optimizer = "sgd"
+    learning_rate: Share = 2e-3

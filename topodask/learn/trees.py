@@ -2,50 +2,16 @@
 
 import copy
 import functools
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..aliases import Array, Arrays
-from ..errors import InputError, one_of, real_number, whole_number
+from ..errors import InputError
 from .classifier import Classifier, Design, Importance
 from .features import FeatureMap, feature_map
-from .settings import Setting, choice, count, fraction, number
-
-
-def _check_max_features(name: str, value: Any) -> Any:
-    if isinstance(value, str):
-        # The paper's "auto" is what scikit-learn now calls "sqrt".
-        return one_of(name, value, ["sqrt", "log2", "auto"]).replace("auto", "sqrt")
-    if isinstance(value, numbers.Integral):
-        return whole_number(name, value, 1)
-    return real_number(name, value, high=1, positive=True)
-
-
-FOREST_SETTINGS = {
-    "n_estimators": count(3500),
-    "max_depth": count(None),
-    "max_features": Setting("sqrt", _check_max_features),
-    "criterion": choice("gini", "entropy"),
-    "min_samples_split": count(2, low=2),
-    "min_samples_leaf": count(1),
-    "max_samples": fraction(None),
-}
-XGBOOST_SETTINGS = {
-    "n_estimators": count(2000),
-    "learning_rate": fraction(0.1),
-    "max_depth": count(6),
-    "max_bin": count(256, low=2),
-    "subsample": fraction(1.0),
-    "colsample_bytree": fraction(1.0),
-    "colsample_bynode": fraction(1.0),
-    "min_child_weight": number(1.0, low=0),
-    "gamma": number(0.0, low=0),
-    "reg_alpha": number(0.0, low=0),
-    "reg_lambda": number(1.0, low=0),
-}
+from .settings import BoosterParameters, ForestParameters
 
 # A node's fields as stored. scikit-learn's own layout changes between versions and is twice the size.
 _NODE_FIELDS = {
@@ -73,7 +39,7 @@ def new_forest(design: Design, trees: range | None = None) -> Any:
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(random_state=design.library_seed)
-    forest.set_params(**{name: design.settings[name] for name in FOREST_SETTINGS})
+    forest.set_params(**{name: design.settings[name] for name in ForestParameters.model_fields})
     if trees is not None:
         # scikit-learn draws one seed a tree, and skips ahead in the same way for a warm start.
         seeds = np.random.RandomState(design.library_seed)
@@ -103,7 +69,7 @@ def new_booster(design: Design) -> Any:
     """An unfitted `XGBClassifier`. Its threads follow OMP_NUM_THREADS, which is a worker's budget."""
     from xgboost import XGBClassifier
 
-    settings = {name: design.settings[name] for name in XGBOOST_SETTINGS}
+    settings = {name: design.settings[name] for name in BoosterParameters.model_fields}
     return XGBClassifier(random_state=design.library_seed, importance_type="gain", **settings)
 
 

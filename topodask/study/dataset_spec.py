@@ -15,10 +15,11 @@ from pydantic import (
 from ..errors import InputError, brief, one_of, whole_number
 from ..geometry.manifolds import Manifold
 from ..geometry.priors import MAX_DRAWS, draw_manifolds, is_prior
+from ..sections import Count, Section, choice, within
 from ..skies.keys import key_of
 from ..sphere.fields import CHOICES
-from .sections import AS_DICT, Count, Fraction, Lmax, Section, Seed, choice, within
 from .sweeps import expand
+from .values import AS_DICT, Fraction, Lmax, Seed
 
 
 class SkyClass(Section):

@@ -13,10 +13,11 @@ from pydantic import (
 from ..errors import InputError, brief, one_of, real_number, whole_number
 from ..inference.so3.orientations import MAX_ORIENTATION_LMAX
 from ..learn.training.kinds import check_names, check_options
+from ..sections import Count, Section, Size, choice, within
 from ..theory.covariance import MAX_COVARIANCE_LMAX
 from .dataset_spec import Dataset
-from .sections import Count, Lmax, Name, Section, Size, StudyPath, beside_study, choice, member, within
 from .sweeps import expand
+from .values import Lmax, Name, StudyPath, beside_study, member
 
 if TYPE_CHECKING:
     from ..skies.instrument.response import Response

@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from ..errors import InputError, brief
+from ..errors import InputError
 from ..yaml_files import read_yaml, yaml_text
 from .presets import preset_path
-from .sections import with_defaults
 from .spec import Study
+from .values import with_defaults
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study
 
@@ -24,12 +22,12 @@ def load_study(source: StudySource) -> Study:
     if isinstance(source, Study):
         return source
     if isinstance(source, Mapping):
-        return _validate(dict(source), "study", Path.cwd())
+        return Study.checked(dict(source), "study", folder=Path.cwd())
     path = study_file(source)
     given = read_yaml(path, names=_NAMES)
     if not isinstance(given, dict):
         raise InputError(f"{source} is not a study file; `topodask init` writes one to start from")
-    return _validate(with_defaults(given, name=path.stem), str(source), path.parent)
+    return Study.checked(with_defaults(given, name=path.stem), str(source), folder=path.parent)
 
 
 def study_file(source: str | os.PathLike[str]) -> Path:
@@ -43,20 +41,3 @@ def study_file(source: str | os.PathLike[str]) -> Path:
 def dump_study(study: Study) -> str:
     """The resolved study as YAML, which reads back to the same study."""
     return yaml_text(study.model_dump(mode="json", exclude_none=True))
-
-
-def _validate(given: dict[str, Any], source: str, folder: Path) -> Study:
-    try:
-        return Study.model_validate(given, context={"folder": folder})
-    except ValidationError as errors:
-        error = errors.errors()[0]
-    place = [str(part) for part in error["loc"]]
-    if error["type"] == "missing":
-        problem = f"{place.pop()} is missing"
-    elif error["type"] == "value_error":
-        problem = str(error["ctx"]["error"])
-        if place and problem.startswith((f"{place[-1]} ", f"{place[-1]}:")):
-            place.pop()
-    else:
-        problem = f"{error['msg'].replace('Input should be', 'must be')}, not {brief(error['input'])}"
-    raise InputError(": ".join(filter(None, [source, ".".join(place), problem])))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from ..cost import Cost
 from ..errors import InputError
 from ..resources import Capacity, current_capacity, require_disk
+from ..sections import within
 from ..skies.store.store import check_save
 from ..wording import duration, size_text
 from .folder import StudyFolder
 from .load import StudySource, load_study
 from .rehearsal import rehearse
-from .sections import within
 from .spec import Study
 from .stages import Stage
 from .views import simulated

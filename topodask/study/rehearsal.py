@@ -15,12 +15,12 @@ from ..learn.training.checks import require_trainable
 from ..learn.training.kinds import KINDS, check_options
 from ..learn.training.train import prepare
 from ..resources import Capacity
+from ..sections import within
 from ..skies import schema
 from ..theory.covariance import require_affordable
 from . import views, workflow
 from .experiment_spec import Experiment
 from .folder import StudyFolder
-from .sections import within
 from .spec import Study
 
 

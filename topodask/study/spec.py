@@ -17,21 +17,11 @@ from pydantic import (
 
 from ..cosmology.parameters import Cosmology
 from ..errors import InputError, brief
+from ..sections import Count, Section, within
 from .dataset_spec import Dataset, count_manifolds
 from .experiment_spec import Experiment, model_entries
-from .sections import (
-    AS_DICT,
-    Count,
-    Fraction,
-    Name,
-    Section,
-    Seed,
-    beside_study,
-    member,
-    with_defaults,
-    within,
-)
 from .sweeps import expand, require_total
+from .values import AS_DICT, Fraction, Name, Seed, beside_study, member, with_defaults
 
 
 def _cosmology(value: Any, info: ValidationInfo) -> Cosmology:

@@ -1,16 +1,13 @@
 """The networks' settings, layer sizes and costs (A.2 to A.4), which need no Keras."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ...cost import Cost
-from ...errors import InputError
-from ...sphere.harmonics import LMIN, ORDERINGS, alm_size
+from ...sphere.harmonics import LMIN, alm_size
 from ..classifier import Design
-from ..settings import Setting, choice, count, fraction, number, switch
 
 CNN1D_CONVOLUTIONS = ((32, 3), (64, 5), (128, 7), (256, 9))  # filters, kernel
 CNN1D_DENSE = (512, 256, 128)
@@ -26,47 +23,12 @@ CVNN_STAGES = (  # filters, kernel; each stage ends in a pooling by 2
 CVNN_DENSE = 64
 
 
-def _check_weights(name: str, value: object) -> str:
-    path = Path(value).expanduser() if isinstance(value, str | os.PathLike) else None
-    if path is None or path.suffix not in (".h5", ".keras") or not path.is_file():
-        raise InputError(f"{name} must be an existing .h5 or .keras file of ResNet-50's base, not {value!r}")
-    return str(path.resolve())
-
-
 def file_digests(settings: Mapping[str, Any]) -> list[str]:
     """A hash of each file that the settings name. A file may change under its name."""
     if not settings.get("weights"):
         return []
     with Path(settings["weights"]).open("rb") as file:
         return [hashlib.file_digest(file, "sha256").hexdigest()]
-
-
-def _schedule(epochs: int, learning_rate: float, *optimizers: str) -> dict[str, Setting]:
-    return {
-        "width": number(1.0, high=4, positive=True),
-        "epochs": count(epochs),
-        "batch_size": count(32, low=2),
-        "optimizer": choice(*optimizers),
-        "learning_rate": fraction(learning_rate),
-        "schedule": choice("constant", "cosine"),
-        "precision": choice("float32", "mixed_bfloat16"),
-        "fresh_rotations": switch(False),
-    }
-
-
-CNN1D_SETTINGS = _schedule(70, 1e-5, "adam", "sgd") | {
-    "dropout": number(0.3, low=0, high=0.95),
-    "ordering": choice(*ORDERINGS),
-    "layout": choice("appended", "interleaved", "channels"),
-    "norm": switch(False),
-    "whiten": switch(True),
-}
-RESNET_SETTINGS = _schedule(70, 1e-3, "adam", "sgd") | {
-    "dropout": number(0.5, low=0, high=0.95),
-    "ordering": choice(*ORDERINGS),
-    "weights": Setting(None, _check_weights),
-}
-CVNN_SETTINGS = _schedule(120, 2e-3, "sgd", "adam") | {"ordering": choice(*ORDERINGS)}
 
 
 def widened(design: Design, filters: int) -> int:

@@ -10,6 +10,7 @@ from ...errors import InputError, one_of, whole_number
 from ...resources import current_capacity
 from ...skies import schema
 from .. import trees
+from ..settings import BoosterParameters, ForestParameters
 from ..splits import shuffled_ranks
 from .kinds import DEFAULT_BACKEND, check_options
 from .train import prepare
@@ -17,8 +18,8 @@ from .trees import require_room, training_features
 from .workers import reporting_lost_workers
 
 _SEARCHABLE = {
-    "forest": (trees.new_forest, trees.FOREST_SETTINGS),
-    "xgboost": (trees.new_booster, trees.XGBOOST_SETTINGS),
+    "forest": (trees.new_forest, ForestParameters.model_fields),
+    "xgboost": (trees.new_booster, BoosterParameters.model_fields),
 }
 
 

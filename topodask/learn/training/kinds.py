@@ -10,10 +10,19 @@ from typing import Any, NamedTuple
 from ...cost import Cost
 from ...errors import InputError, one_of, real_number, whole_number
 from ...sphere.harmonics import LMIN
-from .. import costs, features, trees
+from .. import costs
 from ..classifier import Design
 from ..networks import plans
-from ..settings import Setting, choice, count, resolve
+from ..settings import (
+    BoosterSettings,
+    CNN1DSettings,
+    CVNNSettings,
+    ForestSettings,
+    InvariantSettings,
+    ResNetSettings,
+    Settings,
+    TemplateSettings,
+)
 from ..splits import SPLITS
 
 DEFAULT_BACKEND = "default"
@@ -25,7 +34,7 @@ _SCANNED_LMAX = 30
 class Kind:
     """One kind of model. Code is named as "module:name" under topodask, and loads on first use."""
 
-    settings: Mapping[str, Setting]
+    settings: type[Settings]
     classifier: str  # a subclass of Classifier
     backends: Mapping[str, str]  # functions from a Job to a Fit
     cost: Callable[[Design, int], Cost]  # of training on so many rows
@@ -34,16 +43,14 @@ class Kind:
     lmax: int | None = None  # the most that it reads by default
 
 
-def _network(
-    settings: Mapping[str, Setting], name: str, cost: Callable[[Design, int], Cost], lmax: int
-) -> Kind:
+def _network(settings: type[Settings], name: str, cost: Callable[[Design, int], Cost], lmax: int) -> Kind:
     backends = {DEFAULT_BACKEND: "learn.training.networks:network"}
     return Kind(settings, f"learn.networks.network:{name}", backends, cost, 0.1, validates=True, lmax=lmax)
 
 
 KINDS = {
     "forest": Kind(
-        trees.FOREST_SETTINGS | features.SETTINGS | {"blocks": count(None)},
+        ForestSettings,
         "learn.trees:Forest",
         {
             DEFAULT_BACKEND: "learn.training.trees:forest",
@@ -52,7 +59,7 @@ KINDS = {
         costs.forest,
     ),
     "xgboost": Kind(
-        trees.XGBOOST_SETTINGS | features.SETTINGS,
+        BoosterSettings,
         "learn.trees:Booster",
         {
             DEFAULT_BACKEND: "learn.training.trees:booster",
@@ -61,14 +68,14 @@ KINDS = {
         costs.xgboost,
     ),
     "invariant": Kind(
-        {"features": choice("invariant")} | features.TEMPLATE_SETTINGS,
+        InvariantSettings,
         "learn.invariant:Invariant",
         {DEFAULT_BACKEND: "learn.training.invariant:calibrated"},
         costs.invariant,
     ),
-    "cnn1d": _network(plans.CNN1D_SETTINGS, "CNN1D", plans.cnn1d_cost, lmax=50),
-    "resnet": _network(plans.RESNET_SETTINGS, "ResNet", plans.resnet_cost, lmax=19),
-    "cvnn": _network(plans.CVNN_SETTINGS, "CVNN", plans.cvnn_cost, lmax=19),
+    "cnn1d": _network(CNN1DSettings, "CNN1D", plans.cnn1d_cost, lmax=50),
+    "resnet": _network(ResNetSettings, "ResNet", plans.resnet_cost, lmax=19),
+    "cvnn": _network(CVNNSettings, "CVNN", plans.cvnn_cost, lmax=19),
 }
 
 
@@ -118,7 +125,7 @@ def check_names(kind: object, names: Iterable[str]) -> None:
     kind = one_of("kind", kind, KINDS)
     general = [name for name in Options._fields if name not in ("kind", "settings")]
     for name in names:
-        known = one_of(f"{kind} setting", name, [*KINDS[kind].settings, *general])
+        known = one_of(f"{kind} setting", name, [*KINDS[kind].settings.model_fields, *general])
         if known in general and known != name:
             raise InputError(f"{kind} setting: write {name!r} in lower case")
 
@@ -140,13 +147,13 @@ def check_options(
     entry = KINDS[kind]
     check_names(kind, settings)
     backend = one_of("backend", backend or DEFAULT_BACKEND, entry.backends)
-    settings = resolve(kind, entry.settings, settings)
+    settings = entry.settings.checked(settings, "").model_dump()
     if settings.get("blocks") and backend != "blockwise":
         raise InputError("blocks: only backend='blockwise' trains on blocks")
     if "features" in settings:
-        idle = ("ordering", "norm") if settings["features"] == "invariant" else features.TEMPLATE_SETTINGS
+        idle = ("ordering", "norm") if settings["features"] == "invariant" else TemplateSettings.model_fields
         for name in idle:
-            if name in settings and settings[name] != entry.settings[name].default:
+            if name in settings and settings[name] != entry.settings.model_fields[name].default:
                 raise InputError(f"{name} has no meaning with features={settings['features']!r}")
     if checkpoint is not None and not entry.validates:
         raise InputError(f"checkpoint: only networks keep one, not {kind}")
