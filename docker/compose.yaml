@@ -30,14 +30,16 @@ services:
 
   scheduler:
     <<: *topodask
-    command: dask scheduler --protocol tls --port 8786 --dashboard-address :8787
+    command: dask scheduler --protocol tls --port 8786 --dashboard-address :8787 --preload topodask.cluster.openssl
     ports: ["127.0.0.1:8787:8787"]
     depends_on:
       keys: {condition: service_completed_successfully}
 
   worker:
     <<: *topodask
-    command: dask worker tls://scheduler:8786 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+    command: >
+      dask worker tls://scheduler:8786 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+      --worker-class topodask.cluster.openssl.Worker
     environment:
       <<: *tls
       NUMBA_NUM_THREADS: "1"  # Dask itself keeps BLAS and OpenMP to one thread

@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from distributed import LocalCluster, Nanny, Security, Worker
+from distributed import LocalCluster, Nanny, Security
 from distributed.core import Status
 
 from ..errors import InputError
 from ..resources import LOOPBACK
 from .dashboard import status_page
+from .openssl import Worker
 from .profile import Profile
 from .scheduler import scheduler_options
 from .scratch import private_scratch
