@@ -19,6 +19,7 @@ from ..resources import current_capacity
 from ..skies import schema
 from ..skies.instrument.observe import matrices_task, response_of
 from ..sphere.blocks import QuadraticForm
+from ..sphere.fields import dimensions
 from ..theory.covariance import MAX_COVARIANCE_LMAX
 from ..theory.interface import checked
 from .filtering import Filter
@@ -109,7 +110,7 @@ class Scorer:
         return da.blockwise(
             _score_block,
             ("sample", "manifold"),
-            *(alm, ("sample", *range(1, alm.ndim))),
+            *(alm, dimensions(self.likelihood.fields)),
             *itertools.chain.from_iterable((each, None) for each in shared),
             new_axes={"manifold": len(prepared)},
             concatenate=True,

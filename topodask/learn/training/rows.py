@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...aliases import Array, Floats, Integers
 from ...errors import InputError
 from ...skies import schema
+from ...sphere.fields import dimensions
 from ...sphere.harmonics import lmax_of, ordering_index
 
 
@@ -45,7 +46,7 @@ def coefficients(skies: xr.Dataset, lmax: int, keep: NDArray[np.bool_] | None = 
     return da.blockwise(
         _cut,
         "nfk",
-        *(alm, ("n", *range(1, alm.ndim))),
+        *(alm, ("n", *dimensions(schema.fields_of(skies))[1:])),
         *(mask, "n"),
         lmax=lmax,
         new_axes={"f": len(schema.fields_of(skies)), "k": len(ordering_index(lmax, "ml"))},
