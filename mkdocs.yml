@@ -17,6 +17,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             heading_level: 3
+            docstring_style: numpy
 nav:
   - index.md
   - Using it:

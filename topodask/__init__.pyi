@@ -10,6 +10,7 @@ from .inference.evidence import evidence as evidence
 from .inference.forecast import forecast as forecast
 from .inference.search import search as search
 from .inference.sizes import size_posterior as size_posterior
+from .learn.scores import Scores as Scores
 from .learn.training.grid_search import grid_search as grid_search
 from .learn.training.model import Model as Model
 from .learn.training.model import evaluate as evaluate

@@ -67,12 +67,28 @@ def connect(
 ) -> Connection:
     """Return a Dask client, on which everything runs until it closes.
 
-    `cluster` is a profile (a YAML file, or "local", "slurm" or "slurm-gpu"), from which a cluster is
-    started and later stopped. Or it is a running scheduler: the name given to `topodask cluster start`, an
-    address, or a scheduler's JSON file. By default it is a local cluster.
+    Parameters
+    ----------
+    cluster
+        A profile (a YAML file, or "local", "slurm" or "slurm-gpu"), from which a cluster is started and later
+        stopped. Or a running scheduler: the name given to `topodask cluster start`, an address, or a
+        scheduler's JSON file. By default it is a local cluster.
+    priority
+        On a shared scheduler, the tasks of a client with a higher one go first.
+    out
+        The folder of the study that will run, by which `topodask status` and `topodask cancel` find the SLURM
+        jobs.
 
-    On a shared scheduler, the tasks of a client with a higher `priority` go first. `out` is the folder of
-    the study that will run, by which `topodask status` and `topodask cancel` find the SLURM jobs.
+    Returns
+    -------
+    distributed.Client
+        Use it in a `with` block, or call its `close`.
+
+    Examples
+    --------
+    >>> with td.connect() as client:
+    ...     client.submit(abs, -1).result()
+    1
     """
     priority = whole_number("priority", priority, -(10**6), 10**6)
     target = find_target(cluster)

@@ -56,10 +56,38 @@ _DETAILS: dict[str, Callable[[str, Any], Any]] = {
 class Cosmology:
     """Flat ΛCDM, in CAMB's names and units. The default is the Planck 2018 best fit.
 
-    `YHe=None` takes the helium fraction from nucleosynthesis. `primordial` replaces the power law by a table
-    of k in 1/Mpc and the dimensionless curvature power P(k): a text file of two columns, or an (n, 2) array.
-    The details of the neutrinos are the arguments of CAMB's `set_cosmology`, and those of reionization are
-    the keys of its parameter files.
+    Parameters
+    ----------
+    H0
+        The Hubble constant in km/s/Mpc.
+    ombh2, omch2
+        The physical densities Ωh² of baryons and of cold dark matter.
+    tau
+        The optical depth to reionization.
+    As, ns, nrun
+        The primordial curvature spectrum's amplitude, tilt and running at k = 0.05/Mpc.
+    mnu, nnu
+        The sum of the neutrinos' masses in eV, and their effective number.
+    YHe
+        The helium fraction; None takes it from nucleosynthesis.
+    TCMB
+        The mean temperature in K.
+    primordial
+        In place of the power law, a table of k in 1/Mpc and the dimensionless P(k): a text file of two
+        columns, or an (n, 2) array.
+    num_massive_neutrinos, neutrino_hierarchy, standard_neutrino_neff
+        As in CAMB's `set_cosmology`.
+    re_delta_redshift, re_ionization_frac
+        The width and the completeness of reionization, as in CAMB's parameter files.
+    include_helium_fullreion, re_helium_redshift, re_helium_delta_redshift
+        Helium's second reionization, likewise.
+
+    Examples
+    --------
+    >>> round(td.Cosmology().lss_diameter)
+    27739
+    >>> td.Cosmology(H0=70)
+    Cosmology(H0=70.0)
     """
 
     H0: float = 67.32117
@@ -112,6 +140,23 @@ class Cosmology:
         """The cosmology that gives CAMB's own background and spectra for one of its parameter files.
 
         If there is none, as with curvature or other dark energy, the file is refused and the key is named.
+
+        Parameters
+        ----------
+        path
+            The file. Those that it names by DEFAULT and INCLUDE are read too.
+
+        Returns
+        -------
+        Cosmology
+            With its pivot moved to 0.05/Mpc.
+
+        Examples
+        --------
+        >>> import camb
+        >>> camb.write_ini(camb.set_params(H0=67.5, ombh2=0.022, omch2=0.122, tau=0.06), "params.ini")
+        >>> td.Cosmology.from_ini("params.ini").H0
+        67.5
         """
         from .camb_files import read_arguments
 

@@ -23,12 +23,35 @@ _ORIGIN = (0.0, 0.0, 0.0)
 
 @dataclass(frozen=True, repr=False)
 class Manifold:
-    """What `manifold` returns. Lengths are in `unit`."""
+    """A flat manifold with an observer in it, as `manifold` returns it.
+
+    Attributes
+    ----------
+    name
+        "E1" to "E18", or "custom".
+    parameters
+        Pairs of a name and a value: lengths in `unit`, and angles in degrees.
+    generators
+        Pairs (M, T) that act as x → Mx + T.
+    observer
+        The observer's position, in `unit`.
+    unit
+        "L_LSS" or "Mpc".
+    mirrored
+        Whether it is inverted through the observer.
+
+    Examples
+    --------
+    >>> box = td.manifold("E1", L=0.5, Lz=2)
+    >>> round(box.volume, 6), box.is_compact
+    (0.5, True)
+    >>> td.Manifold.from_dict(box.to_dict()) == box
+    True
+    """
 
     name: str
     parameters: tuple[tuple[str, float], ...]
     generators: tuple[Any, ...]
-    """Pairs (M, T) that act as x → Mx + T."""
     observer: tuple[float, ...]
     unit: str
     mirrored: bool
@@ -132,11 +155,30 @@ def manifold(
 ) -> Manifold:
     """One of the flat manifolds E1–E18, or the manifold of your own `generators`.
 
-    `L` sets every length that is not given by name. Lengths and `observer` are in `unit`, "L_LSS" (the
-    diameter of the last-scattering surface) or "Mpc"; angles are in degrees. A generator is a vector T, or a
-    pair (M, T) for x → Mx + T. `mirrored` inverts the manifold through the observer.
+    Parameters
+    ----------
+    name
+        "E1" to "E18". Leave it out with `generators`.
+    generators
+        A list in which each is a vector T of shape (3,), or a pair (M, T) for x → Mx + T.
+    observer
+        The observer's position (3,), in `unit`.
+    unit
+        Of all lengths: "L_LSS", the diameter of the last-scattering surface, or "Mpc".
+    mirrored
+        Whether to invert the manifold through the observer.
+    **parameters
+        The topology's lengths in `unit`, and its angles in degrees. `L` sets every length that is not given
+        by name.
 
-    >>> manifold("E2", L=1, Lz=0.4).nearest_clone
+    Returns
+    -------
+    Manifold
+        A hashable value.
+
+    Examples
+    --------
+    >>> td.manifold("E2", L=1, Lz=0.4).nearest_clone
     0.4
     """
     name = one_of("manifold", name, TOPOLOGIES if generators is None else [*TOPOLOGIES, CUSTOM])

@@ -23,15 +23,29 @@ def is_prior(description: Mapping[str, Any]) -> bool:
 
 
 def draw_manifolds(description: Mapping[str, Any], *, seed: int) -> list[Manifold]:
-    """`draws` manifolds from the arguments of `manifold`, any of which may be a prior.
+    """A finite list of manifolds, drawn from priors on their parameters and their observer.
 
-    A prior is {"uniform": [low, high]}, {"log_uniform": [low, high]} or {"choice": [values]}. `observer`
-    may hold priors, or be "uniform": anywhere in the manifold. `clone_distance`, a length or a prior, scales
-    each manifold and its observer so that the nearest clone is that far. More draws extend the same list.
+    Parameters
+    ----------
+    description
+        The arguments of `manifold`, any of which may be a prior: {"uniform": [low, high]}, {"log_uniform":
+        [low, high]} or {"choice": [values]}. "observer" may hold priors, or be "uniform": anywhere in the
+        manifold. "clone_distance", a length or a prior, scales each manifold and its observer so that the
+        nearest clone is that far. "draws" is how many to draw, up to 1,000.
+    seed
+        Fixes the draws. More draws extend the same list.
 
-    >>> [space] = draw_manifolds({"name": "E2", "Lz": 0.5, "clone_distance": 0.8}, seed=0)
-    >>> space
-    manifold('E2', Lx=1.6, Ly=1.6, Lz=0.8)
+    Returns
+    -------
+    list of Manifold
+        One for each draw.
+
+    Examples
+    --------
+    >>> td.draw_manifolds({"name": "E2", "Lz": 0.5, "clone_distance": 0.8}, seed=0)
+    [manifold('E2', Lx=1.6, Ly=1.6, Lz=0.8)]
+    >>> len(td.draw_manifolds({"name": "E1", "L": {"uniform": [0.5, 1]}, "draws": 3}, seed=0))
+    3
     """
     if not isinstance(description, Mapping):
         raise InputError(f"a prior must be a mapping, such as {{'name': 'E1', 'L': 1}}, not {description!r}")

@@ -42,18 +42,40 @@ def search(
     seed: int = 0,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
-    """Search skies for a topology, named or given as a function from a size to a manifold, at each size `L`.
+    """Search skies for a topology of unknown size and orientation.
 
-    Without a mask the result holds the exact `log_bayes_factor` against E18. With one it holds a `score`,
-    which is no Bayes factor and means something only beside `simulations` skies of the covering space, 1,000
-    by default, and a quarter as many of each size (at least 100), all seen through the same instrument.
+    A sky whose spectra fit neither E18, nor any of the sizes, nor its own provenance is refused.
 
-    `p_value` is for all sizes together; without simulations there is only `p_value_bound`. `excluded` marks
-    the sizes ruled out at 95%, beyond the errors of the simulations and of the integration. `psi`, `theta`,
-    `phi` and `mirrored` are as in `evidence`.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK. They may have a mask and noise, and ℓmax up to 60.
+    family
+        A topology's name, whose `L` is the size, or a function from a size to a manifold.
+    sizes
+        The sizes in L_LSS, rising.
+    simulations
+        Skies of the covering space, seen through the same instrument: 0, or at least 100. A quarter as many
+        are made of each size, and at least 100. The default is 1,000 with a mask, and otherwise 0.
+    seed
+        Fixes the simulations.
+    cosmology
+        By default the one that the skies were simulated in, or else Planck 2018.
 
-    A sky whose spectra fit neither E18, nor any of the sizes, nor its own provenance is refused. The result
-    holds each sky's `spectrum`, and `fit_p_value`: the share of E18's skies that fit E18 as badly.
+    Returns
+    -------
+    xarray.Dataset
+        Over (sample, L): the exact `log_bayes_factor` against E18 or, with a mask, a `score` that means
+        something only beside the simulations; `excluded`, at 95% and beyond the errors; and the best
+        orientation, as in `evidence`. Over sample: `p_value` for all sizes together, or without simulations
+        `p_value_bound`, and `fit_p_value`. `spectrum(sample, field, ell)` is the measured C_ℓ in µK². The
+        manual's "Real skies" lists the rest.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> td.search(skies, "E1", [0.2, 0.3]).excluded.values.tolist()
+    [[True, False], [True, False]]
     """
     plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
     fit = plan.test_fit()

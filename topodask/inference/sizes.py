@@ -33,12 +33,37 @@ def size_posterior(
     level: float = 0.95,
     **options: Any,
 ) -> xr.Dataset:
-    """Each sky's `posterior` over a grid of sizes `L`, given that the manifold is one of them. Lazy.
+    """Each sky's posterior over a grid of sizes, given that the manifold is one of them.
 
-    `prior` holds a weight for each size; the default is equal weights. `credible` marks the fewest sizes that
-    hold `level` of the posterior, `lower` and `upper` are their extremes, and `best` is the most probable.
-    `log_bayes_factor` is each size's against E18, and `log_evidence` the whole family's. `options` go to
-    `evidence`. Below L = 1 the likelihood is about 0.005 wide in L, and a coarser grid can step over it.
+    Below L = 1 the likelihood is about 0.005 wide in L, and a coarser grid can step over it.
+
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+    family
+        A topology's name, whose `L` is the size, or a function from a size to a manifold.
+    sizes
+        The sizes in L_LSS, rising.
+    prior
+        A weight for each size; by default equal ones.
+    level
+        The share of the posterior that is credible.
+    **options
+        Those of `evidence`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Lazy. Over (sample, L): the `posterior`, each size's `log_bayes_factor` against E18, and `credible`,
+        which marks the fewest sizes that hold `level`. Over sample: their extremes `lower` and `upper`, the
+        `best` size, and the whole family's `log_evidence`.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> td.size_posterior(skies, "E1", [0.2, 0.3, 0.4]).best.values.tolist()
+    [0.3, 0.3]
     """
     manifolds = by_size(family, sizes)
     level = real_number("level", level, positive=True, high=1)

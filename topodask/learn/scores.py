@@ -21,7 +21,37 @@ _FALSE_ALARMS = np.unique(
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """Scores on some skies. Intervals are 95% and count parents, so rotated copies do not narrow them."""
+    """Scores on some skies. Intervals are 95% and count parents, so rotated copies do not narrow them.
+
+    Attributes
+    ----------
+    classes
+        The names, in the order of `confusion`.
+    rows, parents
+        How many were scored.
+    accuracy, interval
+        The share of rows classified correctly, and its Wilson interval.
+    log_loss
+        The mean of −ln(the probability of the true class), in nats.
+    confusion
+        Counts, as (true class, predicted class).
+    per_class
+        For each true class: accuracy, interval, rows and parents.
+    roc
+        For each class against the rest: false_alarm, detection and auc.
+    calibration
+        By bin of the top probability: confidence, accuracy and rows.
+    leaky
+        Whether copies of these skies were among the training skies.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+    >>> model = td.train(skies, "forest", n_estimators=10)
+    >>> model.scores.confusion.sum(axis=1).tolist()
+    [10, 10]
+    """
 
     classes: tuple[str, ...]
     rows: int
@@ -29,10 +59,10 @@ class Scores:
     accuracy: float
     interval: tuple[float, float]
     log_loss: float
-    confusion: Integers  # counts; a row is a true class, a column a predicted one
-    per_class: dict[str, dict[str, Any]]  # accuracy, interval, rows, parents
-    roc: dict[str, dict[str, Any]]  # each class against the rest: false_alarm, detection, auc
-    calibration: dict[str, list[float]]  # by bin of the top probability: confidence, accuracy, rows
+    confusion: Integers
+    per_class: dict[str, dict[str, Any]]
+    roc: dict[str, dict[str, Any]]
+    calibration: dict[str, list[float]]
     leaky: bool = False
 
     def to_dict(self) -> dict[str, Any]:

@@ -25,12 +25,30 @@ _CACHED_ROWS = 8192  # angles are drawn in pieces that stay in the cache
 def rotate(
     skies: xr.Dataset, *, copies: int = 1, seed: int | None = None, angles: ArrayLike | None = None
 ) -> xr.Dataset:
-    """Rotate skies lazily: uniformly at random with `seed`, or by `angles` = (psi, theta, phi) in radians.
+    """Rotate skies lazily, at random or by given angles.
 
-    Each sky gives `copies` consecutive rows, whose angles depend only on the seed, the parent and the copy.
-    `angles` is one triple for all skies, or (sample, 3). The result carries `copy`, `psi`, `theta` and `phi`,
-    such that `healpy.rotate_alm(parent, psi, theta, phi)` turns the unrotated parent into the row, also after
-    several rotations.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK. They may not be masked.
+    copies
+        How many random rotations of each sky, in consecutive rows.
+    seed
+        For rotations that are uniformly random. They depend only on the seed, the parent and the copy.
+    angles
+        In place of `seed`, (psi, theta, phi) in radians: (3,) for all skies, or (sample, 3).
+
+    Returns
+    -------
+    xarray.Dataset
+        The skies with `copy`, `psi`, `theta` and `phi`. `healpy.rotate_alm(parent, psi, theta, phi)` turns
+        the unrotated parent into the row, also after several rotations.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> td.rotate(skies, copies=3, seed=2)["copy"].values.tolist()
+    [0, 1, 2, 0, 1, 2]
     """
     skies = schema.validate(skies)
     copies, count = whole_number("copies", copies, 1), skies.sizes["sample"]

@@ -256,7 +256,25 @@ def truncate(skies: xr.Dataset, lmax: int) -> xr.Dataset:
 
 
 def provenance(skies: xr.Dataset) -> dict[str, list[Record]]:
-    """How each class was made. A class has several records if it was joined from several sources."""
+    """How each class of skies was made.
+
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+
+    Returns
+    -------
+    dict
+        For each class a list of records: cosmology, manifolds, method, seed, rotations, instrument and
+        versions. A class that was joined from several sources has several.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> td.provenance(skies)["torus"][0]["method"]
+    'cholesky'
+    """
     labels, classes = classes_of(skies)
     texts, records = factorize(skies["provenance"].values.reshape(-1))
     found: dict[str, list[Record]] = {label: [] for label in labels}

@@ -41,14 +41,42 @@ def simulate(
     method: str | Mapping[str, str] = "auto",
     power_fraction: float | Mapping[str, float | None] | None = None,
 ) -> xr.Dataset:
-    """`n` skies of each class, as a lazy dataset with `alm(sample, [field,] lm)` in µK.
+    """Skies of some classes of manifolds, as a lazy dataset.
 
-    A class is a manifold, or a list of them that its skies take in turn. `method` is "cholesky" (exact,
-    up to ℓmax = 100), "modes" (Eq. 2.4, compact manifolds, up to 300) or "auto", which prefers the exact one.
-    The mode sum's cutoff has converged, unless `power_fraction=0.99` asks for the paper's. The covering
-    space is always drawn from its full spectra. `n`, `method` and `power_fraction` may be given by class.
+    A sky depends on the seed, its class (the name too) and its number in the class, and on nothing else. `n`,
+    `method` and `power_fraction` may each be a mapping from the classes' names.
 
-    A sky depends on the seed, its class (the name too) and its number in the class, and on nothing else.
+    Parameters
+    ----------
+    classes
+        For each name a manifold, or a list of them that its skies take in turn.
+    n
+        The skies of each class.
+    lmax
+        The largest ℓ, from 2 to 300.
+    seed
+        Fixes the skies.
+    cosmology
+        The cosmology; by default Planck 2018.
+    fields
+        "T" for temperature, or "TE" with E-mode polarization.
+    method
+        "cholesky" (exact, up to ℓmax = 100), "modes" (Eq. 2.4, for compact manifolds) or "auto", which
+        prefers the exact one. The covering space is always drawn from its full spectra.
+    power_fraction
+        0.99 gives the mode sum the paper's cutoff. By default its cutoff has converged.
+
+    Returns
+    -------
+    xarray.Dataset
+        `alm(sample, [field,] lm)`, complex64 in µK and in healpy's order, with each sky's `label`,
+        `manifold`, `parent` and `provenance`.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> td.simulate(classes, n=3, lmax=4, seed=1).alm.shape
+    (6, 15)
     """
     if not isinstance(classes, Mapping) or not classes:
         raise InputError(f"classes must map names to manifolds, as in {{'torus': torus}}, not {classes!r}")

@@ -13,11 +13,30 @@ from .stages import run_stages
 
 
 def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False) -> dict[str, Any]:
-    """Run a study in the folder `out`, write its report there, and return the report's numbers.
+    """Run a study, or resume it, and write its report.
 
-    `study` is a YAML file, a preset's name, or a mapping with a study file's keys. Running again resumes:
-    finished stages are reused, and a new class or a larger `n` adds only what is new. A study that does not
+    Finished stages are reused, and a new class or a larger `n` adds only what is new. A study that does not
     fit, or that conflicts with what `out` holds, is refused before anything is written.
+
+    Parameters
+    ----------
+    study
+        A YAML file, a preset's name, or a mapping with a study file's keys.
+    out
+        The study's folder.
+    quiet
+        Whether to print nothing.
+
+    Returns
+    -------
+    dict
+        The report's numbers, as in results.json.
+
+    Examples
+    --------
+    >>> study = {"seed": 1, "datasets": {"skies": {"lmax": 4, "n": 5, "classes": {"cover": "E18"}}}}
+    >>> td.run(study, out="tiny", quiet=True)["datasets"][0]["path"]
+    'datasets/skies'
     """
     plan = plan_study(study, out)
     plan.require_fit()

@@ -33,9 +33,29 @@ def checked(
 def covariance(
     manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
 ) -> xr.DataArray:
-    """⟨a_ℓm a*_ℓ′m′⟩ in µK² (Eq. 2.6, with no cutoff), for ℓ = 2…lmax, at index ℓ² + ℓ + m − 4.
+    """The exact covariance ⟨a_ℓm a*_ℓ′m′⟩ of a manifold's skies: Eq. 2.6 of the paper, with no cutoff.
 
-    The dimensions are `row` and `column`. With `fields="TE"` the matrix is [[TT, TE], [ET, EE]].
+    Parameters
+    ----------
+    manifold
+        What `manifold` returns.
+    lmax
+        The largest ℓ, from 2 to 100.
+    cosmology
+        The cosmology; by default Planck 2018.
+    fields
+        "T" for temperature, or "TE" with E-mode polarization.
+
+    Returns
+    -------
+    xarray.DataArray
+        Complex, in µK², as (row, column), with ℓ ≥ 2 and every m at the index ℓ² + ℓ + m − 4. With
+        `fields="TE"` it is [[TT, TE], [ET, EE]].
+
+    Examples
+    --------
+    >>> td.covariance(td.manifold("E1", L=0.5), lmax=4).shape
+    (21, 21)
     """
     return in_both_bases(*checked(manifold, cosmology, lmax, fields))[0]
 
@@ -66,7 +86,30 @@ def in_both_bases(
 def kl_divergence(
     manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
 ) -> tuple[float, float]:
-    """KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax; infinite if it is singular."""
+    """How well one aligned sky tells a manifold from the covering space. Above 1, it can.
+
+    Parameters
+    ----------
+    manifold
+        What `manifold` returns.
+    lmax
+        The largest ℓ, from 2 to 100.
+    cosmology
+        The cosmology; by default Planck 2018.
+    fields
+        "T" for temperature, or "TE" with E-mode polarization.
+
+    Returns
+    -------
+    forward, reverse : float
+        KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax. They are infinite if the covariance
+        is singular.
+
+    Examples
+    --------
+    >>> [round(each) for each in td.kl_divergence(td.manifold("E1", L=1.01), lmax=30)]
+    [19, 34]
+    """
     settings = checked(manifold, cosmology, lmax, fields)
     own_capacity().require(f"the covariance of {manifold} at lmax={lmax}", relative_bytes(*settings))
     return divergences(relative_covariance(*settings))
@@ -75,7 +118,29 @@ def kl_divergence(
 def cutoff_divergence(
     manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
 ) -> float:
-    """KL(mode sum‖exact) in nats, for the mode sum's default cutoff; NaN if the covariance is singular."""
+    """How far the skies of the mode sum, with its default cutoff, are from the exact ones.
+
+    Parameters
+    ----------
+    manifold
+        A compact manifold.
+    lmax
+        The largest ℓ, from 2 to 100.
+    cosmology
+        The cosmology; by default Planck 2018.
+    fields
+        "T" for temperature, or "TE" with E-mode polarization.
+
+    Returns
+    -------
+    float
+        KL(mode sum‖exact) in nats, from the two covariances. It is NaN if the exact one is singular.
+
+    Examples
+    --------
+    >>> td.cutoff_divergence(td.manifold("E2", L=0.3), lmax=8) < 0.05
+    True
+    """
     settings = checked(manifold, cosmology, lmax, fields)
     if not manifold.is_compact:
         raise InputError(f"{manifold} is not compact, so it has no mode sum")

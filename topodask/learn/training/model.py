@@ -43,7 +43,29 @@ def probabilities(classifier: Classifier, alm: da.Array) -> Floats:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
-    """A classifier of skies, as `train` and `load_model` return it."""
+    """A classifier of skies, as `train` and `load_model` return it.
+
+    Attributes
+    ----------
+    kind, backend, split
+        As given to `train`.
+    classes
+        The names of the classes, in the order of the probabilities.
+    scores, training_scores
+        The `Scores` on its held-out parents, and on a sample of its training skies.
+    history
+        A network's loss and accuracies by epoch.
+    notes
+        What its user should know of how it was trained.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+    >>> model = td.train(skies, "forest", n_estimators=10)
+    >>> model.classes
+    ('torus', 'cover')
+    """
 
     kind: str
     backend: str
@@ -105,11 +127,30 @@ class Model:
         )
 
     def predict_proba(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
-        """The probability of each class for each sky, as (sample, class).
+        """The probability of each class for each sky.
 
-        Skies are refused if they have another "cosmology" than the training skies, another "orientation"
-        than aligned training skies, or a "spectrum" that no class has. `allow` names any of these three to
-        test the model on such skies.
+        Parameters
+        ----------
+        skies
+            A dataset with `alm(sample, [field,] lm)` in µK. Their ℓmax, fields and instrument must be the
+            model's.
+        allow
+            Skies are refused if they have another "cosmology" than the training skies, another "orientation"
+            than aligned training skies, or a "spectrum" that no class has. Name any of the three to test the
+            model on such skies.
+
+        Returns
+        -------
+        xarray.DataArray
+            (sample, class).
+
+        Examples
+        --------
+        >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+        >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+        >>> model = td.train(skies, "forest", n_estimators=10)
+        >>> model.predict_proba(td.simulate(classes, n=3, lmax=6, seed=2)).shape
+        (6, 2)
         """
         skies, waived = self._accept(skies), allowed(allow)
         self.domain.require(skies, waived)
@@ -125,12 +166,50 @@ class Model:
         )
 
     def predict(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.DataArray:
-        """The most probable class of each sky. `allow` is as in `predict_proba`."""
+        """The most probable class of each sky.
+
+        Parameters
+        ----------
+        skies, allow
+            As in `predict_proba`.
+
+        Returns
+        -------
+        xarray.DataArray
+            The classes' names, over sample.
+
+        Examples
+        --------
+        >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+        >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+        >>> model = td.train(skies, "forest", n_estimators=10)
+        >>> model.predict(td.simulate(classes, n=1, lmax=6, seed=2)).values.tolist()
+        ['torus', 'cover']
+        """
         best = self.predict_proba(skies, allow=allow).argmax("class")
         return best.copy(data=np.array(self.classes)[best.values]).rename("prediction")  # type: ignore[union-attr]
 
     def held_out(self, skies: xr.Dataset) -> xr.Dataset:
-        """Those of `skies` whose parents the model set aside for testing."""
+        """The skies whose parents the model set aside for testing.
+
+        Parameters
+        ----------
+        skies
+            The training dataset, or rotations of it.
+
+        Returns
+        -------
+        xarray.Dataset
+            Those of `skies`.
+
+        Examples
+        --------
+        >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+        >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+        >>> model = td.train(skies, "forest", n_estimators=10)
+        >>> model.held_out(skies).sizes["sample"]
+        20
+        """
         if self.leaky:
             raise InputError(
                 "this model was split by row, so it held no parents out; evaluate it on new skies"
@@ -172,7 +251,20 @@ class Model:
         return self._record() | design | {"leaky": self.leaky, "importance": shares}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as one file, which holds JSON and plain arrays and no code."""
+        """Write the model as one file, which holds JSON and plain arrays and no code.
+
+        Parameters
+        ----------
+        path
+            The file. One that exists is replaced.
+
+        Examples
+        --------
+        >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+        >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+        >>> model = td.train(skies, "forest", n_estimators=10)
+        >>> model.save("forest.model")
+        """
         domain, envelopes = self.domain.to_parts()
         design = dataclasses.asdict(self.classifier.design)
         arrays = self.classifier.arrays | envelopes | {name: getattr(self, name) for name in _PARENTS}
@@ -210,10 +302,30 @@ class Model:
 
 
 def evaluate(model: Model, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> Scores:
-    """Score `model` on labelled skies. Its training skies, and rotated copies of them, are refused.
+    """Score a model on labelled skies. Its training skies, and rotated copies of them, are refused.
 
-    `allow` is as in `Model.predict_proba`. Simulated skies may have any orientation, since their score is
-    the very test of what a rotation costs.
+    Parameters
+    ----------
+    model
+        What `train` or `load_model` returns.
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK. Their labels must be classes of the model.
+    allow
+        As in `Model.predict_proba`. Simulated skies may have any orientation, since their score is the very
+        test of what a rotation costs.
+
+    Returns
+    -------
+    Scores
+        The accuracy with its interval, and the rest.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+    >>> model = td.train(skies, "forest", n_estimators=10)
+    >>> td.evaluate(model, td.simulate(classes, n=20, lmax=6, seed=2)).accuracy > 0.9
+    True
     """
     if not isinstance(model, Model):
         raise InputError(f"model must come from train or load_model, not be a {type(model).__name__}")
@@ -232,7 +344,27 @@ def evaluate(model: Model, skies: xr.Dataset, *, allow: str | Iterable[str] = ()
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+    """Read a saved model. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path
+        A file that `Model.save` wrote.
+
+    Returns
+    -------
+    Model
+        It predicts as it did when it was saved.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+    >>> model = td.train(skies, "forest", n_estimators=10)
+    >>> model.save("forest.model")
+    >>> td.load_model("forest.model").classes
+    ('torus', 'cover')
+    """
     with model_file.read(path) as (record, arrays):
         plain = record["model"]
         if plain["kind"] not in KINDS:

@@ -67,10 +67,40 @@ def train(
 ) -> Model:
     """Train a classifier of the skies' labels, and score it on parents held out from each class.
 
-    `kind` is "forest", "xgboost", "cnn1d", "resnet", "cvnn" or "invariant", and `settings` are that kind's.
-    `lmax` is the largest ℓ that the model reads. `backend` is "blockwise" (forest) or "xgboost.dask", for
-    skies past one worker's memory. `split="manifold"` holds out whole manifolds of a class that has several,
-    and `split="row"` leaks on purpose. A network keeps its progress in the folder `checkpoint`.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+    kind
+        "forest", "xgboost", "cnn1d", "resnet", "cvnn" or "invariant".
+    seed
+        Fixes the split and the training.
+    lmax
+        The largest ℓ that the model reads; by default the kind's own, or the skies' if that is lower.
+    backend
+        "blockwise" for a forest, or "xgboost.dask", takes skies past one worker's memory.
+    split
+        "parent"; "manifold", which holds out whole manifolds of a class that has several; or "row", which
+        leaks on purpose.
+    test_fraction
+        The share held out: by default 0.2, and 0.1 for a network, which takes as much again for validation.
+    checkpoint
+        The folder in which a network keeps its progress; by default the cache.
+    **settings
+        The kind's own, as the manual's "Models" and "Networks" list them.
+
+    Returns
+    -------
+    Model
+        With its `scores` on the held-out skies.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
+    >>> model = td.train(skies, "forest", n_estimators=10)
+    >>> model.scores.rows, model.scores.accuracy > 0.9
+    (20, True)
     """
     options = check_options(
         kind,

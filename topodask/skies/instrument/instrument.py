@@ -19,10 +19,26 @@ MIN_SKY_FRACTION = 0.05
 class Instrument:
     """A mask, a Gaussian beam and white noise.
 
-    `mask` is a HEALPix file or an array, with 1 where the sky is kept. `mask_column` chooses among several,
-    by name or by number from 0. `mask_nested` overrules the mask's header; with neither, it is RING. The
-    noise is that of temperature; Q and U have √2 times as much. `nside` is the resolution of the real map
-    that the skies are to resemble, which matters only if that is coarse, or coarser than the mask.
+    Parameters
+    ----------
+    mask
+        A HEALPix file or an array of 12 nside² pixels, with 1 where the sky is kept.
+    mask_column
+        Which of several masks in a file, by name or by number from 0.
+    mask_nested
+        The mask's ordering. It overrules the header; with neither, the mask is RING.
+    fwhm_arcmin
+        The beam's full width at half maximum.
+    noise_uk_arcmin
+        The noise of temperature in µK·arcmin. Q and U have √2 times as much.
+    nside
+        The resolution of the real map that the skies are to resemble. It matters only if that is coarse, or
+        coarser than the mask.
+
+    Examples
+    --------
+    >>> td.Instrument(fwhm_arcmin=30, noise_uk_arcmin=2)
+    <Instrument: no mask, beam 30′, noise 2 µK′>
     """
 
     def __init__(

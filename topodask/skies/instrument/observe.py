@@ -28,9 +28,32 @@ def observe(
 ) -> xr.Dataset:
     """Pass ideal skies lazily through an instrument, as `read_sky` would give them from its maps.
 
-    The beam is divided out again, as it is for a real map, so it acts by raising the noise and by limiting
-    what the mask lets in from beyond ℓmax. That part of the sky is drawn for `cosmology`, by default the
-    skies' own. Each rotated copy has its own noise, which depends only on `seed`, the parent and the copy.
+    The beam is divided out again, as it is for a real map. So it acts by raising the noise, and by limiting
+    what the mask lets in from beyond ℓmax.
+
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK. Rotate them first, since a mask does not turn.
+    instrument
+        The mask, the beam and the noise.
+    seed
+        Fixes the noise. Each rotated copy has its own, which depends only on the seed, the parent and the
+        copy.
+    cosmology
+        Of the sky beyond ℓmax. By default the one that the skies were simulated in, or else Planck 2018.
+
+    Returns
+    -------
+    xarray.Dataset
+        Skies of the same shape in µK, whose provenance holds the instrument.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> seen = td.observe(skies, td.Instrument(noise_uk_arcmin=100), seed=2)
+    >>> td.provenance(seen)["torus"][0]["instrument"]["noise_uk_arcmin"]
+    100.0
     """
     skies, seed = schema.validate(skies), whole_number("seed", seed, 0)
     if not isinstance(instrument, Instrument | Response):

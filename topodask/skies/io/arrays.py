@@ -30,12 +30,31 @@ def as_skies(
     unit: str | None = None,
     fields: str | None = None,
 ) -> xr.Dataset:
-    """Make a dataset from complex coefficients in healpy's order, (lm,) or (sample, lm).
+    """Make a dataset from your own coefficients. The monopole and the dipole are removed.
 
-    With polarization the shape is (sample, field, lm), or (field, lm) together with `fields="TE"`. The fields
-    are T and E, or healpy's T, E and B, whose B is dropped. `label` is one name for all skies or one for
-    each. The monopole and the dipole are removed. `unit` is "K", "mK" or "uK". Without it the coefficients
-    are taken as µK, and refused if their power makes that unlikely.
+    Parameters
+    ----------
+    alm
+        Complex, in healpy's order: (lm,), (sample, lm) or (sample, field, lm). The fields are T and E, or
+        healpy's T, E and B, whose B is dropped.
+    label
+        One name for all skies, or one for each.
+    unit
+        "K", "mK" or "uK". Without it the coefficients are taken as µK, and refused if their power makes that
+        unlikely.
+    fields
+        "T" or "TE"; by default as the shape says. One sky's (field, lm) needs "TE".
+
+    Returns
+    -------
+    xarray.Dataset
+        `alm(sample, [field,] lm)` in µK. A sky's `parent` is the hash of its coefficients.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> td.as_skies(1e-6 * skies.alm.values, label="mine", unit="K").label.values.tolist()
+    ['mine', 'mine']
     """
     rows = coefficient_rows(alm, fields)
     if np.ndim(alm) == 2 and np.ndim(np.array(label, object)) == 0:

@@ -28,11 +28,31 @@ _CHUNKS_AT_ONCE = 8
 def export(
     skies: xr.Dataset, path: str | os.PathLike[str], *, format: str | None = None, nside: int | None = None
 ) -> Path:
-    """Write skies in µK as HEALPix maps ("map"), as a_lm FITS ("alm") or as one array ("npy").
+    """Write skies, in µK, for other programs. Nothing that exists is overwritten.
 
-    A `path` that ends in .npy takes the array `alm`, and one in .fits a single sky. Any other is a new folder
-    with a file for each sky, or with alm.npy, and skies.csv for the coordinates. Maps are RING, sampled at
-    the pixels' centres with no beam; `nside` is by default the least power of 2 that is not below ℓmax.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+    path
+        One that ends in .npy takes the array `alm`, and one in .fits a single sky. Any other is a new folder
+        with a file for each sky, or with alm.npy, and skies.csv for the coordinates.
+    format
+        "map" for RING HEALPix maps, sampled at the pixels' centres with no beam; "alm" for a_lm FITS tables;
+        or "npy". By default "npy" for an .npy file, and otherwise "map".
+    nside
+        Of the maps; by default the least power of 2 that is not below ℓmax.
+
+    Returns
+    -------
+    pathlib.Path
+        The file or the folder.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> sorted(file.name for file in td.export(skies, "maps").iterdir())
+    ['0000000-torus.fits', '0000001-torus.fits', 'skies.csv']
     """
     skies, path = schema.validate(skies), Path(path).expanduser()
     suffix, count, lmax = path.suffix.casefold(), skies.sizes["sample"], schema.lmax_of(skies)

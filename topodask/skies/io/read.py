@@ -70,6 +70,18 @@ def read_sky(
         False for a map that was sampled at the pixels' centres, not averaged over them.
     label
         The sky's class; by default the file's name.
+
+    Returns
+    -------
+    xarray.Dataset
+        `alm(sample, [field,] lm)` in µK: one sky for a map.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> path = td.export(skies.isel(sample=0), "map.fits", nside=16)
+    >>> td.read_sky(path, lmax=8).alm.shape
+    (1, 45)
     """
     fields = checked_fields(fields)
     content = sources.load_sky(path, column=column, polarized=is_polarized(fields), nested=nested)

@@ -45,14 +45,32 @@ class _Plan:
 
 
 def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) -> xr.Dataset:
-    """Compute skies and write them to the folder `path`. Returns the same skies, read lazily from there.
+    """Compute skies and write them to a folder.
 
     Only what the folder lacks is computed. So saving again resumes, mends damaged shards, and adds new
     classes or more skies of a class. Nothing stored is dropped, and skies that contradict it are refused.
     Skies that the folder holds are computed too, to compare them, if their coefficients may have been edited.
 
-    `parents` is a folder with the unrotated parents of rotated skies. Then only the angles are written, and
-    the skies are rotated whenever they are read.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+    path
+        The folder. Every worker must see it.
+    parents
+        A folder with the unrotated parents of rotated skies. Then only the angles are written, and the skies
+        are rotated whenever they are read.
+
+    Returns
+    -------
+    xarray.Dataset
+        The same skies, read lazily from the folder.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> bool((td.save(skies, "skies").alm == skies.alm).all())
+    True
     """
     folder, skies = _folder(path), schema.validate(skies)
     skies = skies.assign(alm=skies.alm.variable.copy(data=schema.lazy_alm(skies)))  # hashed only once
@@ -90,7 +108,25 @@ def check_save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = 
 
 
 def open_dataset(path: PathLike) -> xr.Dataset:
-    """Open saved skies lazily. An unfinished or damaged dataset is refused, and its bad shards named."""
+    """Open saved skies. An unfinished or damaged dataset is refused, and its bad shards are named.
+
+    Parameters
+    ----------
+    path
+        A folder that `save` wrote.
+
+    Returns
+    -------
+    xarray.Dataset
+        All its skies, with a lazy `alm(sample, [field,] lm)` in µK.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> _ = td.save(skies, "skies")
+    >>> td.open_dataset("skies").label.values.tolist()
+    ['torus', 'torus']
+    """
     folder = _folder(path)
     content = _whole(folder)
     return _dataset(folder, content.header, manifest.read_index(folder, content), content.shards)
