@@ -34,18 +34,43 @@ def evidence(
     cosmology: Cosmology | None = None,
     check_fit: bool = True,
 ) -> xr.Dataset:
-    """The exact `log_bayes_factor` of each sky for `manifold` against E18, as a lazy dataset.
+    """The exact Bayes factor of each sky for a manifold against the covering space.
 
-    A list of manifolds is their mixture, and `member` is the most probable of them. A mapping from names to
-    either adds the dimension `model`. `orientation="known"` takes the sky's axes to be the manifold's, and
-    "unknown" averages over all rotations and, unless `mirror_images=False`, the mirror image. It also gives
-    the `error` of that average, and the best orientation: `psi`, `theta` and `phi` turn an aligned sky,
-    inverted first if `mirrored`, into this one. `log_max_ratio` is the log likelihood ratio there, which is
-    not evidence. The cosmology defaults to that of the skies. Call `.compute()` before reading several
-    variables.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK. They may have noise, but no mask.
+    manifold
+        A manifold, or a list of them for their mixture with equal weights. A mapping from names to either
+        adds the dimension `model`.
+    orientation
+        "unknown" averages over all rotations, up to ℓmax = 60. "known" takes the sky's axes to be the
+        manifold's, up to 100.
+    mirror_images
+        Whether an unknown orientation includes the mirror image.
+    lmax
+        The largest ℓ to use; by default the skies'.
+    cosmology
+        By default the one that the skies were simulated in, or else Planck 2018.
+    check_fit
+        A sky whose spectra fit neither E18, nor any of the manifolds, nor its own provenance is refused when
+        the result is computed. False scores it all the same, to study what such a sky does.
 
-    A sky whose spectra fit neither E18, nor any of the manifolds, nor its own provenance is refused when
-    the result is computed. `check_fit=False` scores it all the same, to study what such a sky does.
+    Returns
+    -------
+    xarray.Dataset
+        Lazy, over (sample, [model]), so call `.compute()` before reading several variables.
+        `log_bayes_factor` is in nats, and `member` is a mixture's most probable manifold. An unknown
+        orientation adds the average's `error` and the best orientation: `psi`, `theta` and `phi` in radians
+        turn an aligned sky, inverted first if `mirrored`, into this one. `log_max_ratio` is the log
+        likelihood ratio there, which is not evidence.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> found = td.evidence(td.rotate(skies, seed=2), td.manifold("E1", L=0.3)).compute()
+    >>> (found.log_bayes_factor.values > 5).tolist()
+    [True, True]
     """
     skies = schema.validate(skies)
     known = one_of("orientation", orientation, ("unknown", "known")) == "known"
@@ -85,9 +110,31 @@ def evidence(
 def align(
     skies: xr.Dataset, manifold: Mixture, *, lmax: int | None = None, cosmology: Cosmology | None = None
 ) -> xr.Dataset:
-    """Turn each sky lazily to the axes in which `manifold` fits it best, inverting it for a mirror image.
+    """Turn each sky lazily to the axes in which a manifold fits it best, inverting it for a mirror image.
 
-    The orientation is found from ℓ ≤ `lmax`. The result keeps its parents, and drops their angles.
+    Parameters
+    ----------
+    skies
+        A dataset with `alm(sample, [field,] lm)` in µK.
+    manifold
+        A manifold, or a list of which each sky takes the most probable.
+    lmax
+        The orientation is found from the multipoles up to this, at most 60.
+    cosmology
+        By default the one that the skies were simulated in, or else Planck 2018.
+
+    Returns
+    -------
+    xarray.Dataset
+        Skies of the same shape. They keep their parents, and drop their angles.
+
+    Examples
+    --------
+    >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
+    >>> torus = td.manifold("E1", L=0.3)
+    >>> aligned = td.align(td.rotate(skies, seed=2), torus)
+    >>> (td.evidence(aligned, torus, orientation="known").log_bayes_factor.values > 5).tolist()
+    [True, True]
     """
     if isinstance(manifold, Mapping):
         raise InputError("align takes one manifold or one list of them, not a mapping")

@@ -31,11 +31,41 @@ def forecast(
     seed: int = 0,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
-    """What a full, noiseless sky can tell, against the size `L` and `lmax`.
+    """What a full, noiseless sky can tell of a family of manifolds, against its size and ℓmax.
 
-    `kl_forward` is KL(manifold‖cover) and `kl_reverse` the other. From `n` skies of each, manifold and E18,
-    (`n=0`: none) come the `detection_rate` at the `false_alarm` rate, the `threshold` on the log Bayes factor
-    that gives it, and the best possible `accuracy`; each rate has a standard `…_error`.
+    Parameters
+    ----------
+    family
+        A topology's name, whose `L` is the size, or a function from a size to a manifold.
+    sizes
+        The sizes in L_LSS, rising.
+    lmax
+        The largest ℓ, or a list of them.
+    n
+        The skies to simulate of each manifold, and of E18. With 0 there are only the divergences.
+    false_alarm
+        The share of E18's skies that may be taken for the manifold's.
+    orientation
+        "unknown" or "known", as in `evidence`.
+    fields
+        "T" for temperature, or "TE" with E-mode polarization.
+    seed
+        Fixes the skies.
+    cosmology
+        The cosmology; by default Planck 2018.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over (L, lmax): `kl_forward` and `kl_reverse` in nats; the `detection_rate` at the false-alarm rate,
+        the `threshold` on ln B that gives it, and the best possible `accuracy`. Each rate has a standard
+        `…_error`.
+
+    Examples
+    --------
+    >>> outlook = td.forecast("E1", [0.3, 2.0], lmax=8, n=20)
+    >>> outlook.accuracy.values.round(1).ravel().tolist()
+    [1.0, 0.5]
     """
     manifolds = by_size(family, sizes)
     lmaxes = sorted(
