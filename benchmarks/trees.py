@@ -33,7 +33,7 @@ def beside_the_library(kind, n, lmax, **settings):
     model = models[-1]
     design, trained = model.classifier.design, np.isin(skies["parent"], model.seen_parents)
     features, truth = feature_map(design, {})(skies.alm.values[:, None]), schema.classes_of(skies)[1]
-    plain = trees.new_forest(design) if kind == "forest" else trees.new_booster(design)
+    plain = trees.new_scikit_forest(design) if kind == "forest" else trees.new_booster(design)
     peer = cpu_seconds(lambda: plain.fit(features[trained], truth[trained]), repeats=1)
     show(
         f"{kind}, {n:,} skies, ℓmax={lmax}, {settings['n_estimators']} trees, with scores", ours, peer, "fit"

@@ -9,9 +9,13 @@ from ..inference.so3.costs import scan_cost
 from ..sphere.harmonics import real_size
 from .classifier import Design
 from .features import CoefficientFeatures
+from .forest.bins import sample_size
+from .forest.growth import features_a_split
 
 # The features of one block of the blockwise forest.
 BLOCK_BYTES = 2**28
+# The features that may wait in memory, unbinned, until the edges of their bins are found.
+MOST_WAITING_BYTES = 2**28
 _MOST_SKETCH_BYTES = 2**31
 
 
@@ -50,17 +54,47 @@ def matrix_bytes(design: Design, rows: int) -> int:
     return 4 * rows * feature_count(design)
 
 
+def _sorting_steps(design: Design, rows: int) -> float:
+    """The time to grow a tree scales as this, in scikit-learn and here."""
+    drawn = max(rows * (design.settings["max_samples"] or 1), 2)
+    tried = features_a_split(design.settings["max_features"], feature_count(design))
+    return tried * drawn * math.log2(drawn) ** 2
+
+
 def tree_seconds(design: Design, rows: int) -> float:
     """To grow one tree of a forest."""
-    return 1e-3 + 5e-9 * math.sqrt(feature_count(design)) * rows * math.log2(rows) ** 2
+    return 2e-4 + 1.6e-10 * (1 + design.n_classes / 30) * _sorting_steps(design, rows)
+
+
+def scikit_tree_seconds(design: Design, rows: int) -> float:
+    return 1e-3 + 5e-9 * (1 + design.n_classes / 30) * _sorting_steps(design, rows)
+
+
+def _forks(design: Design, rows: int) -> float:
+    """Of a whole forest, on classes that hardly differ."""
+    settings = design.settings
+    leaves = rows * (settings["max_samples"] or 1) / settings["min_samples_leaf"]
+    a_tree = min(0.1 * math.log2(design.n_classes) ** 0.8 * leaves, 2 ** min(settings["max_depth"] or 40, 40))
+    return settings["n_estimators"] * a_tree
 
 
 @_with_scans
 def forest(design: Design, rows: int) -> Cost:
-    trees, a_tree = design.settings["n_estimators"], tree_seconds(design, rows)
-    nodes = min(rows / 3, 2 ** (min(design.settings["max_depth"] or 40, 40) + 1))
+    count, stored = feature_count(design), 16 * _forks(design, rows)
+    # Gathering holds the bytes twice, and the sample that places the edges. A worker predicts with all trees.
+    binning = (
+        min(matrix_bytes(design, rows), MOST_WAITING_BYTES) + 2 * 4 * min(rows, sample_size(count)) * count
+    )
+    memory = 2 * rows * count + max(binning, stored)
+    return Cost(design.settings["n_estimators"] * tree_seconds(design, rows), memory, stored)
+
+
+@_with_scans
+def scikit_forest(design: Design, rows: int) -> Cost:
+    matrix, stored = matrix_bytes(design, rows), 20 * _forks(design, rows)
+    seconds = design.settings["n_estimators"] * scikit_tree_seconds(design, rows)
     # Gathering holds the blocks and the matrix at once.
-    return Cost(trees * a_tree, 2 * matrix_bytes(design, rows), trees * nodes * (32 + 4 * design.n_classes))
+    return Cost(seconds, matrix + max(matrix, stored), stored)
 
 
 def _sketch_bytes(design: Design, rows: int) -> int:

@@ -1,68 +1,41 @@
 """The random forest and XGBoost (section 3.1 and A.1), to and from plain arrays."""
 
-import copy
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..aliases import Array, Arrays
-from ..errors import InputError
 from .classifier import Classifier, Design, Importance
 from .features import FeatureMap, feature_map
+from .forest import nodes, scikit_trees
+from .forest.trees import require_sound
+from .forest.votes import vote
 from .settings import BoosterParameters, ForestParameters
 
-# A node's fields as stored. scikit-learn's own layout changes between versions and is twice the size.
-_NODE_FIELDS = {
-    "left_child": np.int32,
-    "right_child": np.int32,
-    "feature": np.int32,
-    "threshold": np.float64,
-    "impurity": np.float32,
-    "n_node_samples": np.int32,
-    "weighted_n_node_samples": np.float32,
-}
-_NO_CHILD = -1
-# The settings with which a forest makes exactly one fork, given rows that differ by class.
-_ONE_FORK = {
-    "max_depth": 1,
-    "bootstrap": False,
-    "max_samples": None,
-    "min_samples_split": 2,
-    "min_samples_leaf": 1,
-}
+
+def _forest_parameters(design: Design) -> dict[str, Any]:
+    return {name: design.settings[name] for name in ForestParameters.model_fields}
 
 
-def new_forest(design: Design, trees: range | None = None) -> Any:
-    """An unfitted forest of just these `trees`, each seeded as it would be in the whole forest."""
+def new_forest(design: Design) -> Any:
+    """An unfitted forest, with scikit-learn's interface."""
+    from .forest.estimator import BinnedForest
+
+    return BinnedForest(seed=design.seed, **_forest_parameters(design))
+
+
+def new_scikit_forest(design: Design, trees: range | None = None) -> Any:
+    """An unfitted `RandomForestClassifier` of just these `trees`, each seeded as in the whole forest."""
     from sklearn.ensemble import RandomForestClassifier
 
-    forest = RandomForestClassifier(random_state=design.library_seed)
-    forest.set_params(**{name: design.settings[name] for name in ForestParameters.model_fields})
+    forest = RandomForestClassifier(random_state=design.library_seed, **_forest_parameters(design))
     if trees is not None:
         # scikit-learn draws one seed a tree, and skips ahead in the same way for a warm start.
         seeds = np.random.RandomState(design.library_seed)
         seeds.randint(np.iinfo(np.int32).max, size=trees.start)
         forest.set_params(n_estimators=len(trees), random_state=seeds)
     return forest
-
-
-def forest_arrays(forest: Any) -> Arrays:
-    """The nodes of a fitted forest, tree after tree."""
-    states = [tree.tree_.__getstate__() for tree in forest.estimators_]
-    nodes = np.concatenate([state["nodes"] for state in states])
-    return {
-        **{name: nodes[name].astype(dtype) for name, dtype in _NODE_FIELDS.items()},
-        "value": np.concatenate([state["values"][:, 0] for state in states], dtype=np.float32),
-        "node_count": np.array([state["node_count"] for state in states]),
-        "max_depth": np.array([state["max_depth"] for state in states]),
-    }
-
-
-def join_forests(parts: Iterable[Arrays]) -> Arrays:
-    parts = list(parts)
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def new_booster(design: Design) -> Any:
@@ -89,59 +62,26 @@ class _Trees(Classifier):
     def features(self) -> FeatureMap:
         return feature_map(self.design, self.arrays)
 
-    def probabilities(self, alm: Array) -> Array:
-        return self.estimator.predict_proba(self.features(alm))
-
-    def importance(self) -> Importance:
-        return self.features.explain(self.estimator.feature_importances_)
-
 
 class Forest(_Trees):
+    """It predicts from its own arrays, whichever backend grew them."""
+
+    def __init__(self, design: Design, arrays: Arrays) -> None:
+        super().__init__(design, nodes.from_format_1(arrays) if "left_child" in arrays else arrays)
+        require_sound(self.arrays, self.features.count, design.n_classes)
+
     def probabilities(self, alm: Array) -> Array:
-        # The forest's own method takes longer to hand out each tree than the tree takes on a block of skies.
-        features, trees = self.features(alm), self.estimator.estimators_
-        return np.divide(sum(tree.tree_.predict(features) for tree in trees), len(trees))
+        return vote(self.arrays, self.features(alm), self.design.n_classes)
+
+    def importance(self) -> Importance:
+        sizes = self.features.count, self.design.n_classes
+        return self.features.explain(
+            nodes.importances(self.arrays, *sizes, self.design.settings["criterion"])
+        )
 
     def build(self) -> Any:
-        # What a fitted forest holds besides its nodes changes with scikit-learn's version. So scikit-learn
-        # fits one tree of one fork, to as many features and classes, and the stored trees replace that one.
-        forest = new_forest(self.design).set_params(n_estimators=1)
-        settings = forest.get_params()
-        forest.set_params(**_ONE_FORK)
-        labels = np.repeat(self.classes_, 2)  # scikit-learn warns if most labels are unique
-        forest.fit(np.outer(labels, np.ones(self.features.count)), labels)
-        forest.set_params(**settings).set_params(n_estimators=len(self.arrays["node_count"]))
-        del forest._n_samples  # or `estimators_samples_` would answer for that fit
-
-        example = forest.estimators_.pop()
-        example.set_params(**{name: settings[name] for name in forest.estimator_params})
-        ends = np.cumsum(self.arrays["node_count"])
-        for size, end, depth in zip(self.arrays["node_count"], ends, self.arrays["max_depth"], strict=True):
-            tree = copy.copy(example)
-            tree.tree_ = self._tree(slice(end - size, end), depth, example.tree_)
-            forest.estimators_.append(tree)
-        return forest
-
-    def _tree(self, span: slice, depth: int, example: Any) -> Any:
-        """The nodes in `span` as scikit-learn's private `Tree`, made as unpickling would make `example`."""
-        new_tree, arguments, state = example.__reduce__()
-        is_fork = self.arrays["left_child"][span] != _NO_CHILD
-        # Fields that are not stored are those of the example's fork, node 0, or of its leaf, node 1.
-        nodes = state["nodes"][np.where(is_fork, 0, 1)]
-        for name in _NODE_FIELDS:
-            nodes[name] = self.arrays[name][span]
-        # scikit-learn follows these indices unchecked.
-        (forks,) = np.nonzero(is_fork)
-        children = np.stack([nodes["left_child"][forks], nodes["right_child"][forks]])
-        features = nodes["feature"][forks]
-        inside = (forks < children) & (children < len(nodes))
-        inside &= (features >= 0) & (features < example.n_features)
-        if not (len(nodes) and inside.all()):
-            raise InputError("the model is damaged: a tree points outside itself")
-        values = self.arrays["value"][span, None].astype(np.float64)
-        tree = new_tree(*arguments)
-        tree.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
-        return tree
+        forest = new_scikit_forest(self.design)
+        return scikit_trees.as_fitted(forest, self.arrays, self.features.count, self.design.n_classes)
 
 
 class Booster(_Trees):
@@ -149,3 +89,9 @@ class Booster(_Trees):
         booster = new_booster(self.design)
         booster.load_model(bytearray(self.arrays["booster"].tobytes()))
         return booster
+
+    def probabilities(self, alm: Array) -> Array:
+        return self.estimator.predict_proba(self.features(alm))
+
+    def importance(self) -> Importance:
+        return self.features.explain(self.estimator.feature_importances_)

@@ -58,13 +58,13 @@ def test_a_newer_format_is_refused(saved):
 
 
 def test_a_pickled_array_is_refused(saved):
-    rewrite(saved, "value.npy", lambda _: as_npy(np.array([{}], object)))
+    rewrite(saved, "threshold.npy", lambda _: as_npy(np.array([{}], object)))
     with pytest.raises(td.InputError, match="allow_pickle"):
         td.load_model(saved)
 
 
 def test_a_tree_that_points_outside_itself_is_refused(saved, skies):
-    rewrite(saved, "right_child.npy", lambda content: as_npy(np.load(io.BytesIO(content)) + 10**6))
+    rewrite(saved, "children.npy", lambda content: as_npy(np.load(io.BytesIO(content)) + 10**4))
     with pytest.raises(td.InputError, match="damaged"):
         td.load_model(saved).predict(skies)
 

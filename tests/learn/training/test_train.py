@@ -50,24 +50,47 @@ def test_scores_are_those_of_the_held_out_parents(models, skies, kind):
     assert td.evaluate(model, model.held_out(skies)).to_dict() == model.scores.to_dict()
 
 
-def test_the_spread_forest_is_scikit_learns_own(models, skies, monkeypatch):
-    monkeypatch.setattr("topodask.learn.training.trees._SECONDS_A_TASK", 0)
-    model = td.train(skies, "forest", **SMALL["forest"])
-    design = model.classifier.design
-    features = feature_map(design, {})(skies.alm.values[:, None])
+def training_set(model, skies):
+    """The features of all skies, and the features and classes of those that `model` trained on."""
+    features = feature_map(model.classifier.design, {})(skies.alm.values[:, None])
     trained = np.isin(skies["parent"], model.seen_parents)
-    whole = RandomForestClassifier(40, random_state=design.library_seed)
-    whole.fit(features[trained], schema.classes_of(skies)[1][trained])
-    for candidate in (model, models["forest"]):
-        np.testing.assert_array_equal(candidate.predict_proba(skies), whole.predict_proba(features))
-    np.testing.assert_allclose(model.estimator.feature_importances_, whole.feature_importances_, atol=1e-6)
+    return features, (features[trained], schema.classes_of(skies)[1][trained])
+
+
+def test_the_scikit_learn_backend_spreads_scikit_learns_own_forest(skies, monkeypatch):
+    monkeypatch.setattr("topodask.learn.training.forests._SECONDS_A_TASK", 0)
+    model = td.train(skies, "forest", backend="scikit-learn", **SMALL["forest"])
+    features, training = training_set(model, skies)
+    whole = RandomForestClassifier(40, random_state=model.classifier.design.library_seed).fit(*training)
+    np.testing.assert_array_equal(model.predict_proba(skies), whole.predict_proba(features))
+    np.testing.assert_allclose(model.estimator.feature_importances_, whole.feature_importances_, atol=1e-12)
+
+
+@pytest.mark.parametrize("waiting_bytes", [0, 2**28])
+def test_the_spread_forest_is_the_one_that_a_grid_search_fits(toy_skies, monkeypatch, waiting_bytes):
+    monkeypatch.setattr("topodask.learn.training.forests._SECONDS_A_TASK", 0)
+    monkeypatch.setattr("topodask.learn.costs.MOST_WAITING_BYTES", waiting_bytes)
+    monkeypatch.setattr("topodask.learn.forest.bins.sample_size", lambda count: 300)
+    skies = toy_skies().isel(
+        sample=slice(400)
+    )  # the sample skips rows of two classes and repeats the third's
+    model = td.train(skies, "forest", n_estimators=9, seed=3, min_samples_leaf=2, criterion="entropy")
+    features, training = training_set(model, skies)
+    np.testing.assert_equal(
+        model.classifier.arrays, trees.new_forest(model.classifier.design).fit(*training).arrays_
+    )
+
+    assert isinstance(model.estimator, RandomForestClassifier)
+    np.testing.assert_allclose(
+        model.predict_proba(skies), model.estimator.predict_proba(features), atol=1e-15
+    )
+    assert model.importance["other"].item() == pytest.approx(model.estimator.feature_importances_[-1])
 
 
 def test_the_booster_is_xgboosts_own_unless_its_bins_would_take_too_much_memory(models, skies, monkeypatch):
     model = models["xgboost"]
-    design, trained = model.classifier.design, np.isin(skies["parent"], model.seen_parents)
-    features = feature_map(design, {})(skies.alm.values[:, None])
-    plain = trees.new_booster(design).fit(features[trained], schema.classes_of(skies)[1][trained])
+    features, training = training_set(model, skies)
+    plain = trees.new_booster(model.classifier.design).fit(*training)
     np.testing.assert_array_equal(model.predict_proba(skies), plain.predict_proba(features))
 
     monkeypatch.setattr("topodask.learn.costs._MOST_SKETCH_BYTES", 2**17)
@@ -86,7 +109,7 @@ def test_chunks_and_scheduler_change_nothing(models, skies, kind):
 
 
 def test_a_workers_threads_change_nothing(models, skies, monkeypatch):
-    monkeypatch.setattr("topodask.learn.training.trees.current_capacity", lambda: Capacity(1, 3, np.inf))
+    monkeypatch.setattr("topodask.learn.training.forests.current_capacity", lambda: Capacity(1, 3, np.inf))
     monkeypatch.setattr(
         trees, "new_booster", lambda design, new=trees.new_booster: new(design).set_params(n_jobs=2)
     )
@@ -206,9 +229,11 @@ def test_blockwise_forest_matches_the_default_on_class_sorted_chunks(toy_skies):
     assert td.evaluate(blockwise, fresh).accuracy > td.evaluate(default, fresh).accuracy - 0.03
 
 
-@both_kinds
-def test_grid_search_prefers_the_better_setting(skies, kind):
-    search = grid_search(skies, kind, {"n_estimators": [1, 12], "max_depth": [2]}, folds=2)
+@pytest.mark.parametrize(
+    ("kind", "backend"), [("forest", None), ("forest", "scikit-learn"), ("xgboost", None)]
+)
+def test_grid_search_prefers_the_better_setting(skies, kind, backend):
+    search = grid_search(skies, kind, {"n_estimators": [1, 12], "max_depth": [2]}, folds=2, backend=backend)
     assert search.best == {"n_estimators": 12, "max_depth": 2}
     assert search.table[0]["accuracy"] > search.table[1]["accuracy"] + 0.05
 
@@ -216,7 +241,7 @@ def test_grid_search_prefers_the_better_setting(skies, kind):
 def test_grid_search_folds_by_parent_and_never_sees_the_test_skies(toy_skies):
     skies = toy_skies(100, classes=2, contrast=1).compute()
     tested = np.isin(skies["parent"], td.train(skies, "forest", seed=5, n_estimators=1).test_parents)
-    skies.alm.values[tested] = 1e25  # whose ‖a‖² overflows, which scikit-learn refuses
+    skies.alm.values[tested] = 1e25  # whose ‖a‖² overflows, which the forest refuses
     copies = skies.isel(sample=np.repeat(np.arange(200), 5))
     assert grid_search(copies, "forest", {"n_estimators": [10]}, seed=5).table[0]["accuracy"] < 0.62
 
@@ -255,13 +280,15 @@ def test_unusable_skies_are_refused(skies, toy_skies):
         td.train(skies * np.complex64("nan"), "xgboost", n_estimators=1)
 
 
-@both_kinds
-def test_data_past_memory_is_refused_and_no_backend_is_chosen_silently(skies, kind, monkeypatch):
-    options = check_options(kind)
+@pytest.mark.parametrize(
+    ("kind", "backend"), [("forest", None), ("forest", "scikit-learn"), ("xgboost", None)]
+)
+def test_data_past_memory_is_refused_and_no_backend_is_chosen_silently(skies, kind, backend, monkeypatch):
+    options = check_options(kind, backend=backend)
     needed = options.cost(options.design(3, 6, "T"), 450).memory
     monkeypatch.setattr("distributed.system.memory_limit", lambda: needed - 1)
     with dask.config.set(scheduler=refuse_to_compute), pytest.raises(td.InputError, match="choose backend="):
-        td.train(skies, kind)
+        td.train(skies, kind, backend=backend)
 
 
 def test_class_names_stay_text_in_jupyter(skies):

@@ -44,7 +44,7 @@ def kill_the_worker_running(client, task, training):
 @pytest.mark.parametrize(("kind", "task"), [("forest", "grow-trees"), ("xgboost", "train-xgboost")])
 def test_a_killed_worker_changes_nothing(client, toy_skies, kind, task):
     skies = toy_skies(contrast=1.3)
-    settings = {"n_estimators": 300} if kind == "forest" else {"n_estimators": 60}
+    settings = {"n_estimators": 2000} if kind == "forest" else {"n_estimators": 60}
     client.wait_for_workers(2)
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(td.train, skies, kind, **settings)
@@ -55,7 +55,7 @@ def test_a_killed_worker_changes_nothing(client, toy_skies, kind, task):
 
 
 def test_trees_grow_on_every_worker(client, toy_skies, monkeypatch):
-    monkeypatch.setattr("topodask.learn.training.trees._SECONDS_A_TASK", 0)
+    monkeypatch.setattr("topodask.learn.training.forests._SECONDS_A_TASK", 0)
     client.wait_for_workers(2)
     with get_task_stream(client) as stream:
         td.train(toy_skies(), "forest", n_estimators=60)

@@ -1,6 +1,6 @@
 """A grid search over the settings of the forest or XGBoost (A.1), by dask-ml."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +10,21 @@ from ...errors import InputError, one_of, whole_number
 from ...resources import current_capacity
 from ...skies import schema
 from .. import trees
+from ..classifier import Design
 from ..settings import BoosterParameters, ForestParameters
 from ..splits import shuffled_ranks
-from .kinds import DEFAULT_BACKEND, check_options
+from .kinds import DEFAULT_BACKEND, SCIKIT_BACKEND, check_options
 from .train import prepare
 from .trees import require_room, training_features
 from .workers import reporting_lost_workers
 
-_SEARCHABLE = {
-    "forest": (trees.new_forest, ForestParameters.model_fields),
-    "xgboost": (trees.new_booster, BoosterParameters.model_fields),
+# For each kind its settings, and for each backend that can be searched the estimator that it trains.
+_SEARCHABLE: dict[str, tuple[Mapping[str, Any], Mapping[str, Callable[[Design], Any]]]] = {
+    "forest": (
+        ForestParameters.model_fields,
+        {DEFAULT_BACKEND: trees.new_forest, SCIKIT_BACKEND: trees.new_scikit_forest},
+    ),
+    "xgboost": (BoosterParameters.model_fields, {DEFAULT_BACKEND: trees.new_booster}),
 }
 
 
@@ -35,17 +40,42 @@ def grid_search(
 ) -> Search:
     """Cross-validate every combination of the values in `grid`, with folds by parent.
 
-    `options` are those of `train`. With the same `seed`, the parents that `train` holds out are never seen
-    here, so its score stays honest.
+    Parameters
+    ----------
+    skies : xarray.Dataset
+        Labelled skies of at least two classes.
+    kind : {"forest", "xgboost"}
+    grid : mapping of str to list
+        The values to try for each setting of the trees.
+    folds : int
+        Into how many parts the training parents of each class are dealt.
+    **options
+        Those of `train`. With the same `seed`, the parents that `train` holds out are never seen here, so its
+        score stays honest.
+
+    Returns
+    -------
+    Search
+        `best` holds the settings to pass to `train`. `table` lists every combination, best first, with its
+        `settings`, `accuracy` and `spread` over the folds.
+
+    Examples
+    --------
+    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    >>> skies = td.simulate(classes, n=100, lmax=8, seed=1)
+    >>> search = td.grid_search(skies, "forest", {"max_depth": [2, None]}, n_estimators=20)
+    >>> len(search.table), list(search.best)
+    (2, ['max_depth'])
     """
     from dask_ml.model_selection import GridSearchCV
     from sklearn.model_selection import PredefinedSplit
 
     kind = one_of("kind", kind, _SEARCHABLE)
-    new_estimator, table = _SEARCHABLE[kind]
+    table, estimators = _SEARCHABLE[kind]
     checked = check_options(kind, **options)
-    if checked.backend != DEFAULT_BACKEND or checked.split != "parent":
-        raise InputError("a grid search takes the default backend and split='parent' only")
+    if checked.backend not in estimators or checked.split != "parent":
+        backends = " or ".join(map(repr, estimators))
+        raise InputError(f"a grid search takes backend={backends} and split='parent' only")
     if not isinstance(grid, Mapping) or not grid:
         raise InputError(f"grid must map settings to lists of values, not be {grid!r}")
     values = {}
@@ -55,11 +85,12 @@ def grid_search(
             raise InputError(f"grid: {name} must be a list of values, and not also be fixed; got {listed!r}")
         values[name] = [check_options(kind, **{name: value}).settings[name] for value in listed]
     job = prepare(schema.validate(skies), checked)
-    require_room(job)
+    # dask-ml hands each fit the unbinned features, as scikit-learn's backend holds them.
+    require_room(job, SCIKIT_BACKEND if kind == "forest" else DEFAULT_BACKEND)
     features = training_features(job)
     ranks, sizes = shuffled_ranks(features.rows.truth, features.rows.parents, checked.seed)
     folds = whole_number("folds", folds, 2, int(sizes.min()))
-    estimator = new_estimator(job.design).set_params(n_jobs=current_capacity().threads)
+    estimator = estimators[checked.backend](job.design).set_params(n_jobs=current_capacity().threads)
     search = GridSearchCV(
         estimator, values, scoring="accuracy", cv=PredefinedSplit(ranks % folds), refit=False
     )

@@ -31,7 +31,7 @@ class Job:
     tested: NDArray[np.bool_]  # what is neither trained nor tested is for validation
     scored: NDArray[np.bool_]  # the tested rows, and a sample of the trained ones
     checkpoint: Path | None
-    _held: da.Array | None = None  # the workers free it when nothing here refers to it
+    _held: Sequence[da.Array] = ()  # the workers free them when nothing here refers to them
 
     @functools.cached_property
     def training(self) -> Rows:
@@ -42,9 +42,12 @@ class Job:
         return coefficients(self.skies, self.design.lmax, self.scored)
 
     def hold(self, array: da.Array) -> da.Array:
-        """Keep `array` in memory, and in the same pass the skies to be scored, so that none is made twice."""
+        return self.hold_all(array)[0]
+
+    def hold_all(self, *arrays: da.Array) -> Sequence[da.Array]:
+        """Keep `arrays` in memory, and in the same pass the skies to be scored, so none is made twice."""
         with sending_models():
-            self._held, self.scored_alm = dask.persist(array, self.scored_alm)
+            self.scored_alm, *self._held = dask.persist(self.scored_alm, *arrays)
         return self._held
 
 

@@ -26,6 +26,7 @@ from ..settings import (
 from ..splits import SPLITS
 
 DEFAULT_BACKEND = "default"
+SCIKIT_BACKEND = "scikit-learn"
 
 _SCANNED_LMAX = 30
 
@@ -41,6 +42,11 @@ class Kind:
     test_fraction: float = 0.2
     validates: bool = False  # whether as much again is set aside for validation
     lmax: int | None = None  # the most that it reads by default
+    spread_backend: str | None = None  # the one for skies past a worker's memory
+    backend_costs: Mapping[str, Callable[[Design, int], Cost]] = dataclasses.field(default_factory=dict)
+
+    def cost_of(self, backend: str) -> Callable[[Design, int], Cost]:
+        return self.backend_costs.get(backend, self.cost)
 
 
 def _network(settings: type[Settings], name: str, cost: Callable[[Design, int], Cost], lmax: int) -> Kind:
@@ -53,10 +59,13 @@ KINDS = {
         ForestSettings,
         "learn.trees:Forest",
         {
-            DEFAULT_BACKEND: "learn.training.trees:forest",
-            "blockwise": "learn.training.trees:blockwise_forest",
+            DEFAULT_BACKEND: "learn.training.forests:forest",
+            "blockwise": "learn.training.forests:blockwise_forest",
+            SCIKIT_BACKEND: "learn.training.forests:scikit_forest",
         },
         costs.forest,
+        spread_backend="blockwise",
+        backend_costs={SCIKIT_BACKEND: costs.scikit_forest},
     ),
     "xgboost": Kind(
         BoosterSettings,
@@ -66,6 +75,7 @@ KINDS = {
             "xgboost.dask": "learn.training.trees:shared_booster",
         },
         costs.xgboost,
+        spread_backend="xgboost.dask",
     ),
     "invariant": Kind(
         InvariantSettings,
@@ -108,8 +118,9 @@ class Options(NamedTuple):
 
     def cost(self, design: Design, rows: int) -> Cost:
         """Roughly what it takes to train on the share of `rows` skies that is not held out."""
-        cost = KINDS[self.kind].cost(design, max(2, round(rows * (1 - sum(self.fractions)))))
-        if self.backend == DEFAULT_BACKEND:
+        kind = KINDS[self.kind]
+        cost = kind.cost_of(self.backend)(design, max(2, round(rows * (1 - sum(self.fractions)))))
+        if self.backend != kind.spread_backend:
             return cost
         templates = costs.template_bytes(design) if design.scans else 0  # no backend shares one out
         return dataclasses.replace(cost, memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))

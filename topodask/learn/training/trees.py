@@ -1,7 +1,6 @@
-"""The backends of the forest and of XGBoost."""
+"""The features that trees train on, and the backends of XGBoost."""
 
 import concurrent.futures
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,16 +18,10 @@ from ...skies import schema
 from .. import costs, trees
 from ..classifier import SCANS_A_TASK, Design
 from ..features import feature_map
-from ..splits import shuffled_ranks
-from .checks import count_blocks
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
 from .rows import Rows
 from .workers import task
-
-# A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
-_SECONDS_A_TASK = 0.25
-_FEWEST_TREES_A_TASK = 2
 
 
 class Features(NamedTuple):
@@ -64,61 +57,14 @@ def training_features(job: Job) -> Features:
     return Features(values, rows, fitted, notes)
 
 
-def require_room(job: Job) -> None:
+def require_room(job: Job, backend: str = DEFAULT_BACKEND) -> None:
     """Refuse features that one worker cannot hold."""
     kind = KINDS[job.kind]
-    (other,) = kind.backends.keys() - {DEFAULT_BACKEND}
     current_capacity().require(
         f"{job.kind} on {len(job.training):,} skies",
-        kind.cost(job.design, len(job.training)).memory,
-        f"lower lmax or the number of skies, or choose backend={other!r}",
+        kind.cost_of(backend)(job.design, len(job.training)).memory,
+        f"lower lmax or the number of skies, or choose backend={kind.spread_backend!r}",
     )
-
-
-def _grow_trees(columns: Array, truth: Array, design: Design, numbers: range, jobs: int) -> Arrays:
-    return trees.forest_arrays(
-        trees.new_forest(design, numbers).set_params(n_jobs=jobs).fit(columns.T, truth)
-    )
-
-
-def forest(job: Job) -> Fit:
-    """Every worker holds all the features and grows some of the trees."""
-    require_room(job)
-    features = training_features(job)
-    # A split scans one feature, so the matrix is gathered with each feature contiguous.
-    columns = job.hold(features.values.T.rechunk(-1)).to_delayed().item()
-    truth = dask.delayed(features.rows.truth)
-    total = job.design.settings["n_estimators"]
-    batch = round(_SECONDS_A_TASK / costs.tree_seconds(job.design, len(features.rows)))
-    jobs = current_capacity().threads
-    batch = max(batch, _FEWEST_TREES_A_TASK) * jobs
-    batches = [range(total)[start : start + batch] for start in range(0, total, batch)]
-    parts = [
-        task("grow-trees", _grow_trees, columns, truth, job.design, numbers, jobs) for numbers in batches
-    ]
-    return features.fit(trees.join_forests(dask.compute(*parts)))
-
-
-def blockwise_forest(job: Job) -> Fit:
-    """dask-ml grows a share of the trees on each block of skies."""
-    from dask_ml.ensemble import BlockwiseVotingClassifier
-
-    features = training_features(job)
-    design, truth = job.design, features.rows.truth
-    total, blocks = design.settings["n_estimators"], count_blocks(design, truth)
-    # A dataset is sorted by class, and a block that lacks one would vote against it. So rows are dealt out.
-    block_of_row = shuffled_ranks(truth, np.arange(len(truth)), design.seed)[0] % blocks
-    order, sizes = np.argsort(block_of_row, kind="stable"), tuple(np.bincount(block_of_row).tolist())
-    voters = BlockwiseVotingClassifier(
-        trees.new_forest(design).set_params(
-            n_estimators=math.ceil(total / blocks), n_jobs=current_capacity().threads
-        ),
-        voting="soft",
-        classes=range(design.n_classes),
-    )
-    voters.fit(features.values[order].rechunk((sizes, -1)), da.from_array(truth[order], chunks=(sizes,)))
-    # Every block grew as many trees, so the mean of their votes is the vote of one forest of them all.
-    return features.fit(trees.join_forests(map(trees.forest_arrays, voters.estimators_)))
 
 
 def _boost(features: Array, truth: Array, design: Design) -> Arrays:

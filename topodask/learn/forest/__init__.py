@@ -1,0 +1,1 @@
+"""The random forest (section 3.1), grown on features of one byte each."""
