@@ -74,8 +74,9 @@ def search(
     Examples
     --------
     >>> skies = td.simulate({"torus": td.manifold("E1", L=0.3)}, n=2, lmax=8, seed=1)
-    >>> td.search(skies, "E1", [0.2, 0.3]).excluded.values.tolist()
-    [[True, False], [True, False]]
+    >>> found = td.search(skies, "E1", [0.2, 0.3])
+    >>> found.log_bayes_factor.idxmax("L").values.tolist()
+    [0.3, 0.3]
     """
     plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
     fit = plan.test_fit()

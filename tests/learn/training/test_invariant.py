@@ -46,7 +46,7 @@ def test_predictions_need_no_angles_and_ignore_rotation(models, skies, kind, tmp
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_screw_is_told_from_its_mirror_image_about_as_well_as_by_the_bayes_factor(kind):
     hands = {str(flag): td.manifold("E3", Lx=1.4, Lz=0.3, mirrored=flag) for flag in (False, True)}
-    skies = rotated(hands, 1000, 1)
+    skies = rotated(hands, 2000, 1)
     model = td.train(skies, kind, **MODELS[kind])
     tested = model.held_out(skies)
     factors = td.evidence(tested, hands, mirror_images=False).log_bayes_factor.compute()
