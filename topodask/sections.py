@@ -1,8 +1,9 @@
 """Checking a mapping of settings with pydantic: a study file's, a profile's or a model's."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -19,6 +20,7 @@ def choice(*allowed: str) -> BeforeValidator:
     return checked_by(one_of, allowed=allowed)
 
 
+Natural = Annotated[int, checked_by(whole_number, low=1)]
 Count = Annotated[int, checked_by(whole_number, low=1, high=10**9)]
 Size = Annotated[float, checked_by(real_number, low=0)]
 Switch = Annotated[bool, checked_by(true_or_false)]
@@ -38,12 +40,23 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    other_names: ClassVar[dict[str, str]] = {}
+    """Further spellings of its keys."""
+    field_joiner: ClassVar[str] = ": "
+    """What stands in a refusal between a section and its field."""
+
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, given: Any) -> Any:
+    def spelt_out(cls, given: Any) -> Any:
+        """The same mapping with the fields' own names as its keys, and without its empty values."""
         if not isinstance(given, dict):
-            raise InputError(f"expected the keys {', '.join(cls.model_fields)}, not {brief(given)}")
-        keys = [one_of("key", key, [*cls.model_fields]) for key in given]
+            known = ", ".join(cls.model_fields)
+            raise InputError(
+                f"expected the keys {known}, not {brief(given)}; a section must hold `key: value` lines"
+            )
+        allowed = [*cls.model_fields, *cls.other_names]
+        typed = [one_of("key", str(key).replace("-", "_"), allowed) for key in given]
+        keys = [cls.other_names.get(key, key) for key in typed]
         if len(set(keys)) < len(keys):
             raise InputError(f"{max(keys, key=keys.count)!r} is given twice")
         return {key: value for key, value in zip(keys, given.values(), strict=True) if value is not None}
@@ -64,4 +77,6 @@ class Section(BaseModel):
                 place.pop()
         else:
             problem = f"{error['msg'].replace('Input should be', 'must be')}, not {brief(error['input'])}"
-        raise InputError(": ".join(filter(None, [source, ".".join(place), problem])))
+        joiner = cls.field_joiner if re.match(r"\w+ (must|may|is) ", problem) else ": "
+        fault = joiner.join(filter(None, [".".join(place), problem]))
+        raise InputError(": ".join(filter(None, [source, fault])))

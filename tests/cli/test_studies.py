@@ -39,7 +39,7 @@ def test_init_writes_a_study_or_a_profile_and_never_overwrites():
     assert load_study("quick.yaml") == load_study("quick")
     assert load_profile("clusters/slurm-gpu.yaml").gpu is not None
     assert topodask("init", "slurm").exit_code == 0
-    assert load_profile("slurm.yaml").cpu is not None
+    assert load_profile("slurm.yaml").slurm is not None
     Path("quick.yaml").write_text("mine")
     assert topodask("init").exit_code == 1
     assert Path("quick.yaml").read_text() == "mine"

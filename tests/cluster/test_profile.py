@@ -39,7 +39,7 @@ def test_gpu_and_driver_jobs_inherit_the_site(load):
 
 
 def test_names_and_times_need_no_quotes(load):
-    jobqueue = load(JOB + "  walltime: 12:00:00\n  account: 0123\n  partition: no\n").cpu.jobqueue
+    jobqueue = load(JOB + "  walltime: 12:00:00\n  account: 0123\n  partition: no\n").slurm.jobqueue
     assert jobqueue == {"walltime": "12:00:00", "account": "0123", "queue": "no"}
 
 
@@ -55,7 +55,7 @@ def test_a_profile_as_people_save_it(load):
         (JOB + "  partiton: a", "did you mean 'partition'"),
         (JOB + "  walltime: 12h", "slurm.walltime must be a SLURM time"),
         (JOB + "  partition: a b", "slurm.partition may hold only"),
-        (JOB + "  partition: a\n  queue: b", "sets queue a second time"),
+        (JOB + "  partition: a\n  queue: b", "'partition' is given twice"),
         (JOB + "  processes: 9", "slurm.processes must be a whole number from 1 to 8"),
         (JOB + "  minimum_jobs: 17", "slurm.minimum_jobs .* from 0 to 16"),
         (JOB + "  idle_timeout: -1", "slurm.idle_timeout must be a positive time"),
@@ -100,7 +100,7 @@ def test_the_shell_gives_a_worker_its_paths_as_text(load, out):
     quoted = str(out).replace("'", "''")
     profile = load(JOB + f"  processes: 2\n  python: '{quoted}/python'\n  local_directory: '{quoted}'\n")
     folder = ClusterFolder.named("a")
-    script = worker_script(profile.cpu, folder, "cpu", "tls://node:1")
+    script = worker_script(profile.slurm, folder, "cpu", "tls://node:1")
 
     shell = subprocess.run(
         ["bash"], input="SLURM_JOB_ID=7\n" + script, capture_output=True, text=True, check=True
@@ -140,7 +140,7 @@ def test_python_is_a_path_or_a_command_and_a_studys_names_stay_text(python, word
     def arguments(script):
         return subprocess.check_output(["bash"], input=script, text=True).splitlines()
 
-    worker = arguments(worker_script(profile.cpu, folder, "cpu", "tls://node:1"))
+    worker = arguments(worker_script(profile.slurm, folder, "cpu", "tls://node:1"))
     assert worker[: len(words) + 3] == [*words, "-m", "distributed.cli.dask_worker", "tls://node:1"]
     driver = arguments(driver_script(profile.driver, folder, out, ["run", str(out)], []))
     run, sweep = ["-m", "topodask", "run", str(out)], ["-m", "topodask.cluster.folder", str(folder.path)]

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import logsumexp
 
 import topodask as td
-from topodask.sphere.rotation import rotate_alm
+from topodask.sphere.rotation import matrix_to_euler, rotate_alm
 
 COVER = td.manifold("E18")
 SCREW = td.manifold("E3", Lx=0.6, Lz=0.25, observer=(0.05, 0.12, 0))
@@ -72,7 +72,7 @@ def test_rotating_a_sky_changes_nothing(size, rtol, atol):
 def test_a_needle_of_a_peak_against_laplaces_method():
     sky, step = td.simulate({"torus": cube(0.05)}, n=1, lmax=30, seed=6), 2e-5
     offsets = step * np.array(list(itertools.product((-1, 0, 1), repeat=3)))
-    angles = Rotation.from_rotvec(offsets).as_euler("zyz", suppress_warnings=True)
+    angles = matrix_to_euler(Rotation.from_rotvec(offsets).as_matrix())
     alm = [healpy.rotate_alm(row := sky.alm.values[0].astype(complex), *turn) or row for turn in angles]
     x, y, z = offsets.T / step
     terms = np.column_stack([x**0, x, y, z, x * x, y * y, z * z, x * y, x * z, y * z])

@@ -223,7 +223,8 @@ def test_the_plan_counts_only_the_skies_that_are_new(out, study, tmp_path):
     assert resumed < 0.6 * fresh
 
 
-def test_a_failed_stage_spares_the_others_and_shows_in_the_status(out, study):
+def test_a_failed_stage_spares_the_others_and_shows_in_the_status(out, study, monkeypatch):
+    monkeypatch.setattr("topodask.study.plan.rehearse", lambda *_: None)  # which would refuse it at once
     study["experiments"] = {
         "bad": {"n": 1, "models": ["forest"]},
         "good": {"n": 30, "models": {"forest": {"n_estimators": 2}}},

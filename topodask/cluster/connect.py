@@ -95,7 +95,7 @@ def connect(
     with ExitStack() as owned:
         if isinstance(target, Running):
             client = _attach(target, owned)
-        elif (profile := load_profile(target)).cpu is None:
+        elif (profile := load_profile(target)).slurm is None:
             client = _start_local(profile, owned)
         else:
             client = _start_slurm(target, out, owned)

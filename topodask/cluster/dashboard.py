@@ -13,6 +13,8 @@ from tornado.httputil import HTTPMessageDelegate, HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import RequestHandler
 
+from ..dask_internals import route_http_through
+
 EXTENSION = "secret-path"
 
 
@@ -24,8 +26,8 @@ class SecretPath(Router):
     """
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self.pages, self.secret = scheduler.http_application, secrets.token_hex(16)
-        scheduler.http_server.request_callback = self
+        self.secret = secrets.token_hex(16)
+        self.pages = route_http_through(scheduler, self)
 
     def find_handler(self, request: HTTPServerRequest, **options: Any) -> HTTPMessageDelegate | None:
         given, _, page = request.path.removeprefix("/").partition("/")

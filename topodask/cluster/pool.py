@@ -16,9 +16,8 @@ from time import monotonic
 
 from dask.utils import format_time, key_split
 from distributed import Scheduler
-from distributed.protocol import pickle
-from distributed.scheduler import TaskState, WorkerState
 
+from ..dask_internals import TaskState, WorkerState, assigned_tasks, fail_tasks, running_times, waiting_tasks
 from . import slurm
 from .folder import ClusterFolder, last_line
 from .profile import JobOptions
@@ -56,6 +55,7 @@ class Pool:
 
     def __init__(self, kind: str, options: JobOptions, scheduler: Scheduler, folder: ClusterFolder) -> None:
         self.kind, self.options, self.scheduler, self.folder = kind, options, scheduler, folder
+        self.gpu = kind == "gpu"
         self.script = worker_script(options, folder, kind, scheduler.address)
         self.jobs: dict[str, _Job] = {}
         self.minimum = options.minimum_jobs
@@ -82,21 +82,11 @@ class Pool:
             await self._shrink(counted, len(counted) - target)
         self._report_waiting()
 
-    def _is_ours(self, task: TaskState) -> bool:
-        return ("GPU" in (task.resource_restrictions or ())) == (self.kind == "gpu")
-
-    def _waiting(self) -> list[TaskState]:
-        """The pool's tasks that are ready and have no worker. Dask queues none that asks for a resource."""
-        queued = self.scheduler.queued if self.kind == "cpu" else ()
-        return [*queued, *filter(self._is_ours, self.scheduler.unrunnable)]
-
     def _target(self) -> int:
         workers = self.scheduler.workers.values()
-        tasks = len(self._waiting()) + sum(
-            self._is_ours(task) for worker in workers for task in worker.processing
-        )
+        tasks = len(waiting_tasks(self.scheduler, gpu=self.gpu)) + len(assigned_tasks(workers, gpu=self.gpu))
         # Results that a client still holds need a home, and a CPU job is the cheaper one.
-        holding = self.kind == "cpu" and any(worker.has_what for worker in workers)
+        holding = not self.gpu and any(worker.has_what for worker in workers)
         wanted = max(math.ceil(tasks / self.options.processes), holding, self.minimum)
         return min(wanted, self.options.maximum_jobs)
 
@@ -160,7 +150,7 @@ class Pool:
             self.jobs[id] = _Job(id, heard=monotonic())
 
     async def _shrink(self, jobs: list[_Job], surplus: int) -> None:
-        idle = [job for job in jobs if not any(self._is_ours(t) for w in job.workers for t in w.processing)]
+        idle = [job for job in jobs if not assigned_tasks(job.workers, gpu=self.gpu)]
         for job in sorted(idle, key=lambda job: (job.connected, -int(job.id)))[:surplus]:
             job.retiring = asyncio.create_task(self._retire(job))
 
@@ -212,15 +202,14 @@ class Pool:
         self.failures = self.minimum = 0
         for job in list(self.jobs.values()):
             await self._drop(job, expected=True)
-        if waiting := self._waiting():
+        if waiting := waiting_tasks(self.scheduler, gpu=self.gpu):
             self._fail(waiting, message)
         else:
             self._tell(message)
 
     def _long_tasks(self, job: _Job) -> list[TaskState]:
         """The tasks that have had so much of this job's walltime that the next may not finish them."""
-        running = [pair for worker in job.workers for pair in worker.executing.items()]
-        return [task for task, seconds in running if self._is_ours(task) and seconds > job.limit / 4]
+        return [task for task, seconds in running_times(job.workers, gpu=self.gpu) if seconds > job.limit / 4]
 
     def _count_interruptions(self, job: _Job, tasks: list[TaskState]) -> None:
         for task in tasks:
@@ -233,16 +222,8 @@ class Pool:
                 self._fail([task], f"{cause}; raise the profile's `walltime`. Log: {self.folder.log}")
 
     def _fail(self, tasks: list[TaskState], message: str) -> None:
-        """Make clients that wait for these tasks raise, as Dask's own `no-workers-timeout` does."""
         logger.error(message)
-        error, stimulus = pickle.dumps(ClusterError(message)), f"pool-failed-{monotonic()}"
-        for task in tasks:
-            if task.state in ("queued", "no-worker", "processing"):
-                where = {"worker": task.processing_on.address} if task.processing_on else {}
-                then = self.scheduler.transition(
-                    task.key, "erred", stimulus, exception=error, cause=task.key, **where
-                )
-                self.scheduler.transitions(then, stimulus)
+        fail_tasks(self.scheduler, tasks, ClusterError(message))
 
     def _report_waiting(self) -> None:
         if not self.jobs or any(job.running or job.connected for job in self.jobs.values()):

@@ -3,16 +3,14 @@
 from typing import Any
 
 import dask
-from distributed.scheduler import DEFAULT_EXTENSIONS
 
+from ..dask_internals import scheduler_extensions
 from . import dashboard
 from .scratch import private_scratch
-from .stealing import AnyTaskStealing
 
 
 def scheduler_options() -> dict[str, Any]:
     """The arguments of a new `Scheduler`, besides its addresses and its certificate."""
-    extensions = DEFAULT_EXTENSIONS | {"stealing": AnyTaskStealing, dashboard.EXTENSION: dashboard.SecretPath}
-    if not dask.config.get("distributed.scheduler.work-stealing"):
-        del extensions["stealing"]
+    extensions = scheduler_extensions(stealing=dask.config.get("distributed.scheduler.work-stealing"))
+    extensions[dashboard.EXTENSION] = dashboard.SecretPath
     return {"extensions": extensions, "local_directory": private_scratch()}

@@ -34,11 +34,11 @@ _STEP = 0.5  # seconds
 
 @asynccontextmanager
 async def _scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[Scheduler]:
-    if profile.cpu is None:
+    if profile.slurm is None:
         async with local_cluster(profile, folder.security(), asynchronous=True) as cluster:
             yield cluster.scheduler
         return
-    interface = profile.cpu.jobqueue.get("interface")
+    interface = profile.slurm.jobqueue.get("interface")
     async with Scheduler(
         host=None if interface else socket.gethostbyname(socket.gethostname()),
         interface=interface,

@@ -56,8 +56,8 @@ def dask_settings(profile: Profile) -> dict[str, Any]:
 
 def capacity(profile: Profile) -> Capacity:
     """What the cluster can grow to."""
-    if (cpu := profile.cpu) is None:
-        return Capacity(**asdict(profile.local), is_here=True)
+    if (cpu := profile.slurm) is None:
+        return Capacity(**profile.local.model_dump(), is_here=True)
     workers, memory = cpu.maximum_jobs * cpu.processes, cpu.memory // cpu.processes
     return Capacity(workers, cpu.threads, memory, gpu=profile.gpu is not None)
 

@@ -143,7 +143,7 @@ def align(
     alm = schema.lazy_alm(skies)
     axes = dimensions(schema.fields_of(skies))
     columns = [item for name in (*schema.ANGLES, "mirrored") for item in (best[name].data, axes[:1])]
-    aligned = da.blockwise(_align_block, axes, alm, axes, *columns, meta=alm._meta, token="align-skies")
+    aligned = da.blockwise(_align_block, axes, alm, axes, *columns, meta=alm, token="align-skies")
     members = [manifold] if isinstance(manifold, Manifold) else manifold
     step = {"aligned_to": [member.to_dict() for member in members], "lmax": best.attrs["lmax"]}
     provenance = schema.amend_provenance(skies, lambda old: {"rotations": [*old.get("rotations", []), step]})

@@ -46,7 +46,7 @@ def fit_test(skies: xr.Dataset, manifolds: Iterable[Manifold], cosmology: Cosmol
 
 def checked_alm(alm: da.Array, test: FitTest) -> da.Array:
     """The same lazy skies, each block of which must pass `test` before anything can use it."""
-    return alm.map_blocks(test, meta=alm._meta, name=f"test-fit-{tokenize(alm, test)}")
+    return alm.map_blocks(test, meta=alm, name=f"test-fit-{tokenize(alm, test)}")
 
 
 def lazy_spectra(alm: da.Array) -> Delayed:

@@ -48,12 +48,14 @@ class Scorer:
             orientation_known,
             mirror_images,
         )
+        # As a task of its own, the likelihood and its mask stand once in a graph.
+        self._shared = dask.delayed(likelihood, name=f"likelihood-{tokenize(likelihood)}", traverse=False)
         self._filter: Delayed | None = None
         if likelihood.response and not likelihood.is_exact:
             task = matrices_task(likelihood.response, likelihood.cosmology, likelihood.fields)
             matrices = Delayed(task.key, {task.key: task})
             name = f"wiener-filter-{tokenize(task.key)}"
-            self._filter = dask.delayed(likelihood.filter)(matrices, dask_key_name=name)
+            self._filter = dask.delayed(SkyLikelihood.filter)(self._shared, matrices, dask_key_name=name)
 
     @classmethod
     def of(
@@ -101,12 +103,12 @@ class Scorer:
         return da.concatenate([self._score(alm, group) for group in groups], axis=1)
 
     def _prepared(self, manifold: Manifold) -> Delayed:
-        inputs = self.likelihood, manifold, self._filter, self.orientation_known, self.mirror_images
+        inputs = self._shared, manifold, self._filter, self.orientation_known, self.mirror_images
         name = f"prepare-likelihood-{tokenize(inputs)}"
         return dask.delayed(_prepare)(*inputs, dask_key_name=name)
 
     def _score(self, alm: da.Array, prepared: Sequence[Delayed]) -> da.Array:
-        shared = [self.likelihood, self._filter, *prepared]
+        shared = [self._shared, self._filter, *prepared]
         return da.blockwise(
             _score_block,
             ("sample", "manifold"),

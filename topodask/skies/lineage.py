@@ -94,7 +94,7 @@ def vouch(alm: da.Array, keys: Keys) -> da.Array:
     layer = _VouchedLayer(dict(plain), plain.annotations, plain.collection_annotations)
     layer.stand_ins = {key: _StandIn(keys[rows], columns) for key, rows in _blocks(alm).items()}
     graph = HighLevelGraph({**alm.dask.layers, alm.name: layer}, alm.dask.dependencies)
-    return da.Array(graph, alm.name, alm.chunks, meta=alm._meta)
+    return da.Array(graph, alm.name, alm.chunks, meta=alm)
 
 
 def trace(alm: da.Array) -> Keys:

@@ -137,7 +137,7 @@ def _rotated_array(skies: xr.Dataset, source: Array, copies: int) -> da.Array:
             tasks[key] = Task(key, _rotate_block, TaskRef((alm.name, number, *trailing)), turns, rows, copies)
             sizes.append(len(rows))
     graph = schema.layered(name, tasks, alm)
-    return da.Array(graph, name, (tuple(sizes), *alm.chunks[1:]), meta=alm._meta)
+    return da.Array(graph, name, (tuple(sizes), *alm.chunks[1:]), meta=alm)
 
 
 def _rotate_block(alm: Array, turns: PackedKeys | Array, span: range, copies: int) -> Array:

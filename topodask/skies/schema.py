@@ -24,6 +24,7 @@ from ..errors import InputError, whole_number
 from ..sphere import harmonics
 from ..sphere.fields import CHOICES, dimensions, fields_in
 from ..versions import FIRST_PHYSICS, physics_version
+from ..xarray_internals import uncopied_variable
 from . import lineage
 from .keys import Keys, factorize, key_of, scramble, unscramble
 
@@ -99,8 +100,8 @@ def record_text(record: Mapping[str, Any]) -> str:
 
 
 def along_sample(values: Array) -> xr.Variable:
-    """A coordinate that keeps `values` as they are. Without `fastpath`, xarray copies a text per sky."""
-    return xr.Variable("sample", values, fastpath=True)
+    """A coordinate with a value for each sky. Skies that share a text go on sharing it."""
+    return uncopied_variable("sample", values)
 
 
 def build(alm: Any, coordinates: Mapping[str, Array]) -> xr.Dataset:

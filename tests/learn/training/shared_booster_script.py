@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from distributed import Client
 
 import topodask as td
 
@@ -23,9 +22,10 @@ def main(folder):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     stored = np.load(folder / "skies.npz")
     skies = td.as_skies(stored["alm"], stored["label"].tolist(), unit="uK").chunk(sample=100)
+    (folder / "two.yaml").write_text("local: {workers: 2, threads: 1}")
     settings = {"n_estimators": 30, "max_bin": 32, "learning_rate": 0.3}
     with (
-        Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client,
+        td.connect(folder / "two.yaml") as client,
         ThreadPoolExecutor(1) as pool,
     ):
         for backend in ("default", "xgboost.dask"):

@@ -10,13 +10,14 @@ import topodask as td
 from topodask.skies.io import export
 
 PAUSED_EXPORT = """
-import sys, numpy as np, topodask as td
-from topodask.skies import export
+import select, sys, numpy as np, topodask as td
+from topodask.skies.io import export
 
 def blocks(skies):
     yield skies.alm.values[:1]
     print(flush=True)
-    input()
+    while not select.select([sys.stdin], [], [], 0.05)[0]:  # a signal is handled only between calls
+        pass
     yield skies.alm.values[1:]
 
 export._blocks = blocks

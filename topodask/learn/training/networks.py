@@ -17,6 +17,7 @@ from ...aliases import Array
 from ...cache import checkpoints_folder
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
+from ...dask_internals import is_cancelled
 from ...errors import TopodaskError
 from ...resources import current_capacity, current_client
 from ...skies import schema
@@ -79,11 +80,8 @@ class _Training:
     def _after_epoch(self, progress: Progress) -> None:
         accuracy = progress.history["validation_accuracy"][-1]
         logger.info("%s: epoch %d, validation accuracy %.1f%%", self.kind, progress.epochs, 100 * accuracy)
-        if self.on_worker:
-            # Dask cannot stop a running task, and an abandoned training would hold its GPU for hours.
-            worker = distributed.get_worker()
-            if worker.state.tasks[worker.get_current_task()].state == "cancelled":
-                raise TopodaskError(f"training {self.kind} was cancelled")
+        if self.on_worker and is_cancelled():  # an abandoned training would hold its GPU for hours
+            raise TopodaskError(f"training {self.kind} was cancelled")
 
 
 def _is_for_the_cluster(alm: da.Array) -> bool:

@@ -76,7 +76,7 @@ def observe(
         key, block = (name, number, *trailing), TaskRef((alm.name, number, *trailing))
         tasks[key] = Task(key, _observe_block, block, shared.ref(), PackedKeys.pack(keys[first:last]))
     graph = schema.layered(name, tasks, alm)
-    observed = da.Array(graph, name, alm.chunks, meta=alm._meta)
+    observed = da.Array(graph, name, alm.chunks, meta=alm)
     provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
     result = skies.assign(alm=(skies.alm.dims, observed, skies.alm.attrs)).assign_coords(
         provenance=provenance

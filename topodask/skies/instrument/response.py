@@ -73,6 +73,9 @@ class Response:
     pixel_nside: int | None  # whose window smooths the sky
     mask: bytes | None = dataclasses.field(repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), dataclasses.astuple(self)  # without the cached maps, which are far larger
+
     def to_dict(self) -> dict[str, Any]:
         """All of it, for JSON."""
         mask = self.mask and {

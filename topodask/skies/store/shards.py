@@ -12,15 +12,13 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-# The netCDF and HDF5 libraries are not thread-safe. Sharing xarray's lock covers a user's own files too.
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
-
 from ...aliases import Array
 from ...errors import TopodaskError
 from ...files import checksum
 from ...files import replacing as atomic_path
 from ...sphere import harmonics
 from ...sphere.fields import dimensions, fields_in
+from ...xarray_internals import NETCDF_LOCK
 from .. import schema
 from ..keys import PackedKeys
 
@@ -154,7 +152,7 @@ def _write_netcdf(path: Path, alm: NDArray[np.complex64], table: Array, label: s
     coordinates |= {"ell": ("lm", ell.astype(np.int16)), "m": ("lm", m.astype(np.int16))}
     if "field" in dims:
         coordinates["field"] = ("field", np.array(list(fields_in(alm)), object))
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as file:
+    with NETCDF_LOCK, netCDF4.Dataset(path, "w") as file:
         file.set_fill_off()
         file.setncatts({"format_version": schema.FORMAT_VERSION, "provenance": record})
         for dim, size in zip(dims, parts.shape, strict=True):
@@ -174,7 +172,7 @@ def read(folder: Path, shard: Shard) -> NDArray[np.complex64]:
         raise refuse(folder, {shard.file: "missing"}) from None
     if len(content) != shard.size or zlib.crc32(content) != shard.crc32:
         raise refuse(folder, {shard.file: fault(folder, shard, thorough=False) or "altered"})
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset("shard", memory=content) as file:
+    with NETCDF_LOCK, netCDF4.Dataset("shard", memory=content) as file:
         file.set_auto_maskandscale(False)
         parts = file["alm"][:]
     return parts.view(np.complex64)[..., 0]
