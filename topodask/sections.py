@@ -47,6 +47,10 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        return cls.spelt_out(given)
+
+    @classmethod
     def spelt_out(cls, given: Any) -> Any:
         """The same mapping with the fields' own names as its keys, and without its empty values."""
         if not isinstance(given, dict):

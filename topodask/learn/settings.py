@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import ValidationInfo, field_validator
 
 from ..errors import InputError, brief, one_of, real_number, whole_number
-from ..sections import Section, Size, Switch, checked_by, choice
+from ..sections import Natural, Section, Size, Switch, checked_by, choice
 from ..sphere.harmonics import ORDERINGS
 
 _MOST_INT, _MOST_FLOAT = 2**31 - 1, 1e37
@@ -30,7 +30,6 @@ def _check_weights(name: str, value: object) -> str:
     return str(path.resolve())
 
 
-Natural = Annotated[int, checked_by(whole_number, low=1)]
 AtLeastTwo = Annotated[int, checked_by(whole_number, low=2)]
 Share = Annotated[float, checked_by(real_number, high=1, positive=True)]
 Dropout = Annotated[float, checked_by(real_number, low=0, high=0.95)]
