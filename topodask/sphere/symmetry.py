@@ -13,6 +13,10 @@ from .harmonics import LMIN, real_lm
 from .rotation import matrix_to_euler, rotate_real
 from .turns import SIGN_FLIPS, turn_about_z
 
+_ORDERS = (12, 6, 4, 3, 2, 1)  # a lattice allows 6, 4, 3 and 2; 12 holds them all, and stands for any turn
+_GENERIC_DIRECTION = np.array([np.pi, np.e / 2, np.euler_gamma])  # one that no lattice singles out
+_SAME_HEIGHT = 1e-9  # of the largest coordinate
+
 
 def _inverted(skies: Array, which: Any) -> Array:
     """Real vectors (n, field, real), times (−1)^ℓ where `which`."""
@@ -36,6 +40,12 @@ def unturn(skies: Array, angles: Floats, mirrored: Any = False) -> Array:
     return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
 
 
+def _distinct(turns: Floats) -> Floats:
+    """The matrices without their repeats, in the same order."""
+    _, firsts = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)  # adding 0 turns −0 into 0
+    return turns[np.sort(firsts)]
+
+
 @dataclass(frozen=True, eq=False)
 class AxialSymmetry:
     """The group of the turns about z by 360°/`order`, and of the diagonal matrices `flips`."""
@@ -46,7 +56,7 @@ class AxialSymmetry:
     @classmethod
     def found_by(cls, is_symmetry: Callable[[Floats], bool]) -> "AxialSymmetry":
         """The largest such group whose generators pass the test."""
-        order = next(order for order in (12, 6, 4, 3, 2, 1) if is_symmetry(turn_about_z(360 / order)))
+        order = next(order for order in _ORDERS if is_symmetry(turn_about_z(360 / order)))
         return cls(order, [flip for flip in SIGN_FLIPS if is_symmetry(flip)])
 
     @property
@@ -59,23 +69,43 @@ class AxialSymmetry:
     @property
     def size(self) -> int:
         """The number of distinct elements."""
-        return len(np.unique(self.turns.round(9) + 0.0, axis=0))
+        return len(_distinct(self.turns))
+
+    @property
+    def has_reflection(self) -> bool:
+        """Whether some element changes handedness."""
+        return any(np.linalg.det(flip) < 0 for flip in self.flips)
+
+    @property
+    def has_inversion(self) -> bool:
+        """Whether x → −x is among the flips."""
+        return self._has_flip(-1, -1, -1)
+
+    @property
+    def half_turn_axis(self) -> int | None:
+        """The axis of a half turn among the flips that reverses z: 0 for x, or else 1 for y, or else None."""
+        if self._has_flip(1, -1, -1):
+            return 0
+        return 1 if self._has_flip(-1, 1, -1) else None
+
+    def _has_flip(self, *signs: int) -> bool:
+        return any(np.array_equal(np.diag(flip), signs) for flip in self.flips)
 
     def labels(self, ell: Integers, m: Integers) -> Integers:
         """A number for each R_ℓm. A symmetric matrix joins equal numbers only, and a function needs 0."""
         odd = np.array([(m + (m < 0)) % 2, m < 0, (ell + m) % 2])  # under x → −x, y → −y and z → −z
-        label = np.minimum(m % self.order, -m % self.order)
+        label = np.minimum(m % self.order, -m % self.order)  # the turns join m to ±m modulo their order
         for flip in self.flips:
-            label = 2 * label + (np.diag(flip) < 0) @ odd % 2
+            changes_sign = (np.diag(flip) < 0) @ odd % 2
+            label = 2 * label + changes_sign
         return label
 
     def fold(self, points: Floats, *, with_inversion: bool) -> tuple[NDArray[np.bool_], Floats]:
         """Which points of a symmetric set stand for their orbits, and the sizes of those orbits."""
         turns = np.concatenate([self.turns, -self.turns]) if with_inversion else self.turns
-        _, distinct = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)
-        # An orbit's highest point, along a direction that no lattice singles out.
-        ups = np.array([np.pi, np.e / 2, np.euler_gamma]) @ turns[np.sort(distinct)]
-        height, margin = points @ ups[0], 1e-9 * abs(points).max(initial=0)
+        # An orbit's highest point stands for it. `points @ ups[n]` are the heights of the images by turn n.
+        ups = _GENERIC_DIRECTION @ _distinct(turns)
+        height, margin = points @ ups[0], _SAME_HEIGHT * abs(points).max(initial=0)
         chosen = np.ones(len(points), bool)
         for up in ups[1:]:
             chosen &= height >= points @ up - margin

@@ -1,8 +1,12 @@
 """Ewald's split: long waves are summed over wavevectors, and short ones over the observer's clones.
 
-A split of range p gives the wavevectors the weight W(k) = ½ erfc(kp/7.5 − 4.2), which ends at k = 63/p. The
-rest reaches only the clones within p of the horizon's diameter. A range of zero is the plain sum over
-wavevectors, and an infinite one the plain sum over clones. The result does not depend on p; its cost does.
+A split of range p gives the wavevectors the weight
+
+    W(k) = ½ erfc(kp/7.5 − 4.2)                                                   (Eq. 8 of docs/methods.md)
+
+which ends at k = 63/p. By Poisson summation (Eq. 6) the rest is a sum over clones, and it reaches only those
+within p of the horizon's diameter. A range of zero is the plain sum over wavevectors, and an infinite one the
+plain sum over clones. The result does not depend on p; its cost does.
 """
 
 import math
@@ -18,16 +22,31 @@ from ..geometry.groups import Group, lattice_points, open_reach
 from ..sphere.symmetry import AxialSymmetry
 from .pairs import PairFunctions
 
-_WINDOW_END = 63.0
+_EDGE_WIDTH = 7.5  # in kp. At the distance p, the edge's Fourier transform is down by exp(−7.5²/4) = 8e-7
+_EDGE_CENTRE = 4.2  # in widths. W is within ½ erfc(4.2) = 1.4e-9 of 1 at k = 0, and of 0 at its end
+_WINDOW_END = 2 * _EDGE_CENTRE * _EDGE_WIDTH
+
+_RANGES = np.geomspace(0.02, 2000, 41)  # those tried, in horizons
 _MAX_POINTS = 3e7
 _MAX_FLOPS = 1e14
+# A more precise split may cost so many times the cheapest, or else so many flops.
+_PRECISE_TIMES, _PRECISE_FLOPS = 20, 1e12
+
+# Rough costs, in the flops of a matrix product, which are about forty times cheaper than a step of a
+# recurrence. They are tuned, and only choose the range.
+_FLOPS_A_HARMONIC = 120
+_FLOPS_A_TRANSFER = 2e3
+_FLOPS_A_BESSEL = 50
+_FLOPS_A_POINT = 4e3  # to list it and fold it
+_BALL_AS_CUBE = 1.65  # the side of a cube that holds a unit ball's volume, (4π/3)^⅓ = 1.61, and a little more
+_NODES_ACROSS, _NODES_A_RADIAN = 200, 0.7  # about what `quadrature` takes for both signs of k
 
 
 def window(k: Floats, split: float) -> Floats:
     """The share of the power at k that the wavevectors take."""
     if split in (0, math.inf):
         return np.full_like(k, split == 0)
-    return erfc(k * split / 7.5 - 4.2) / 2
+    return erfc(k * split / _EDGE_WIDTH - _EDGE_CENTRE) / 2
 
 
 def window_end(split: float, transfer: Transfer) -> float:
@@ -46,33 +65,50 @@ def clone_radius(group: Group, split: float, horizon: float) -> float:
 
 def _count(basis: Floats, radius: float) -> float:
     """Roughly how many lattice points lie within a radius."""
-    return float(np.prod(np.maximum(1, 1.65 * radius / np.linalg.norm(basis, axis=1))))
+    return float(np.prod(np.maximum(1, _BALL_AS_CUBE * radius / np.linalg.norm(basis, axis=1))))
 
 
 def choose_splits(
     group: Group, functions: PairFunctions, folding: int, horizon: float
 ) -> tuple[float, float]:
-    """The cheapest range, and the shortest and so most accurate that costs little more; from sizes alone."""
+    """The cheapest range, and the shortest and so most accurate that costs little more; from sizes alone.
+
+    `folding` is the number of points for which symmetry lets one stand.
+    """
     if group.rank < 2:
         return math.inf, math.inf
-    transfer, harmonics, products = functions.transfer, len(functions.column_m), 2.0 * functions.offsets[-1]
-    nodes = len(quadrature(transfer.kmax, 2 * horizon)[0])
-    # In the flops of a matrix product, which are about forty times cheaper than a step of a recurrence.
-    per_mode = products + 120 * harmonics + 2e3 * len(functions.ell)
-    per_clone = products + nodes * (
-        100 * functions.lmax + 2 * min(harmonics, len(functions.first) * functions.lmax / 2)
+    costs = _flops_by_split(group, functions, folding, horizon)
+    least, cosets = min(costs.values(), default=math.inf), len(group.rotations)
+    if least * cosets > _MAX_FLOPS:
+        raise InputError("this manifold is too narrow and too long for an exact covariance at this lmax")
+    allowance = min(max(_PRECISE_TIMES * least, _PRECISE_FLOPS), _MAX_FLOPS / 10)
+    budget = max(least, allowance / cosets)
+    return min(costs, key=costs.__getitem__), min(split for split in costs if costs[split] <= budget)
+
+
+def _flops_by_split(
+    group: Group, functions: PairFunctions, folding: int, horizon: float
+) -> dict[float, float]:
+    """What one coset costs, for each range whose points can be listed."""
+    harmonics, products = functions.harmonic_count, 2.0 * functions.size
+    per_mode = products + _FLOPS_A_HARMONIC * harmonics + _FLOPS_A_TRANSFER * len(functions.ell)
+    # A clone's three matrices are multiplied in the cheaper order.
+    per_node = _FLOPS_A_BESSEL * 2 * functions.lmax + min(
+        2 * harmonics, len(functions.first) * functions.lmax
     )
+    per_clone = products + per_node * len(quadrature(functions.transfer.kmax, 2 * horizon)[0])
     costs = {}
-    for split in [0.0, *horizon * np.geomspace(0.02, 2000, 41)]:
-        kmax = window_end(split, transfer)
-        modes = _count(group.reciprocal, kmax) * (1 if group.rank == 3 else 200 + kmax * horizon * 0.7)
+    for split in [0.0, *horizon * _RANGES]:
+        kmax = window_end(split, functions.transfer)
+        modes = _count(group.reciprocal, kmax)
+        if group.rank == 2:
+            modes *= _NODES_ACROSS + _NODES_A_RADIAN * kmax * horizon
         clones = _count(group.lattice, horizon + split) if split else 0.0
         if max(modes, clones) < _MAX_POINTS:
-            costs[split] = (modes * per_mode + clones * per_clone) / folding + 4e3 * (modes + clones)
-    if (least := min(costs.values(), default=math.inf)) * len(group.rotations) > _MAX_FLOPS:
-        raise InputError("this manifold is too narrow and too long for an exact covariance at this lmax")
-    budget = max(least, min(max(20 * least, 1e12), _MAX_FLOPS / 10) / len(group.rotations))
-    return min(costs, key=costs.__getitem__), min(split for split in costs if costs[split] <= budget)
+            costs[split] = (modes * per_mode + clones * per_clone) / folding + _FLOPS_A_POINT * (
+                modes + clones
+            )
+    return costs
 
 
 def add_long_waves(
@@ -95,7 +131,8 @@ def add_long_waves(
     chosen, counts = symmetry.fold(vectors, with_inversion=True)
     vectors, measure = vectors[chosen], measure[chosen] * counts
     k = np.linalg.norm(vectors, axis=1)
-    functions.add_wavevectors(vectors[(k > 0) & (k <= kmax)], measure[(k > 0) & (k <= kmax)], shift, weight)
+    kept = (k > 0) & (k <= kmax)
+    functions.add_wavevectors(vectors[kept], measure[kept], shift, weight)
 
 
 def add_short_waves(
@@ -108,8 +145,8 @@ def add_short_waves(
     # A far clone feels only long waves, so each octave of distance has its own, shorter integral.
     octave = np.log2(np.maximum(distance / horizon, 1)).astype(int)
     for band in np.unique(octave):
-        members, clearance = octave == band, horizon * (2.0**band - 1)
+        members = octave == band
+        clearance = horizon * (2.0**band - 1)  # beyond the horizon; a split of this range leaves them nothing
         k, dk = quadrature(window_end(clearance, functions.transfer), horizon + distance[members].max())
-        functions.add_clones(
-            clones[members], counts[members], k, dk * window(k, clearance) * (1 - window(k, split))
-        )
+        weights = dk * window(k, clearance) * (1 - window(k, split))
+        functions.add_clones(clones[members], counts[members], k, weights)

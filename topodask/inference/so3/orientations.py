@@ -1,11 +1,15 @@
 """A quadratic log likelihood ratio, averaged over every orientation of the manifold and of its mirror image.
 
-As a function of the rotation it is Σ_L Σ_MM′ D^L_M′M Σ_ℓℓ′ conj(B^LM_ℓℓ′) A^LM′_ℓℓ′, with A the bipolar
-coefficients of the sky and B those of the form. So A serves every form.
+This is Eq. 11 of docs/methods.md. As a function of the rotation, the log ratio has the Wigner coefficients
+
+    F^L_{MM′} = −½ Σ_ℓℓ′ conj(Q^{LM}_ℓℓ′) A^{LM′}_ℓℓ′                                              (Eq. 13)
+
+where A are the bipolar coefficients of the sky and Q those of the form's matrix. So A serves every form.
+`biposh` gives A and Q, `wigner` turns F into values on a grid, and `peaks` averages their exponential.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +17,28 @@ from numpy.typing import NDArray
 
 from ...aliases import Array, Floats, Singles
 from ...errors import whole_number
-from ...sphere.blocks import QuadraticForm
+from ...sphere.blocks import BlockMatrix, QuadraticForm
 from ...sphere.harmonics import LMIN, real_size
 from ...sphere.rotation import compose, rotate_real
 from ...sphere.symmetry import AxialSymmetry, turn_by, unturn
 from .biposh import batches, coupling
 from .peaks import log_mean_exp
-from .wigner import euler_grid
+from .wigner import EulerGrid, euler_grid
 
 MAX_ORIENTATION_LMAX = 60
 
-
 # Aligned skies peak at the pole of the Euler angles, which is slow to integrate, so all are turned first.
+# Any angles serve that no manifold singles out.
 _OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
+
+_PROBES = 4  # random skies on which a symmetry must keep the form's value,
+_PROBE_TOLERANCE = 1e-6  # to within this, where each coefficient adds about 1
+_LEAST_PROBE_SCALE = 1e-9  # of the largest, so that a row of mere rounding errors is not magnified
+_NO_POWER = 1e-12  # a share of Σ|Q|² that single precision cannot tell from zero
+_MOST_EQUAL_PEAKS = 24  # the rotations of a cube, the most symmetric lattice
+
+Bipolar = dict[int, list[Singles]]
+"""Bipolar coefficients, by the parity of ℓ + ℓ′ and then by L."""
 
 
 class Orientations(NamedTuple):
@@ -34,7 +47,7 @@ class Orientations(NamedTuple):
     log_mean: Floats
     """ln of the ratio's mean over O(3): the log Bayes factor."""
     error: Floats
-    """An estimate of the error in `log_mean`."""
+    """An estimate of the numerical error in `log_mean`, Eq. 19."""
     log_max: Floats
     angles: Floats
     """(…, 3): the best (psi, theta, phi), which turn an aligned sky into this one."""
@@ -43,52 +56,52 @@ class Orientations(NamedTuple):
 
 
 class Template:
-    """A quadratic form made ready for `average_over_orientations`. It finds its own symmetry."""
+    """A quadratic form made ready for `average_over_orientations`. It finds its own symmetry.
+
+    `symmetry` is the (order, axis) that `EulerGrid` takes. `chiral` says whether the mirror image needs a
+    scan of its own. `bipolar` holds −½ Q for each L, as (M and Re or Im, pair), for the M that can occur.
+    """
 
     def __init__(self, form: QuadraticForm, lmax: int, *, mirror_images: bool = True) -> None:
         whole_number("lmax for an unknown orientation", lmax, LMIN, MAX_ORIENTATION_LMAX)
         self.form, self.lmax = form, lmax
-        flips = self._symmetry().flips
-        self.chiral = mirror_images and all(np.linalg.det(flip) > 0 for flip in flips)
-        axes = (int(np.diag(flip).argmax()) for flip in flips if np.linalg.det(flip) > 0 > flip[2, 2])
-        parities = [0] if any(np.trace(flip) == -3 for flip in flips) else [0, 1]
+        symmetry = _symmetry_of(form.matrix, lmax)
+        self.chiral = mirror_images and not symmetry.has_reflection
+        parities = [0] if symmetry.has_inversion else [0, 1]  # inversion leaves nothing at odd ℓ + ℓ′
         bipolar = {parity: coupling(lmax, parity).of_matrix(form.matrix) for parity in parities}
-        power = np.zeros(2 * lmax + 1)
-        for part in (part for parts in bipolar.values() for part in parts):
-            power[: part.shape[1]] += np.square(part, dtype=np.float64).sum(axis=(0, 2, 3))
-        order = int(np.gcd.reduce(np.flatnonzero(power > 1e-12 * power.sum())))
-        self.symmetry = order, next(axes, None)
+        self.symmetry = _order_about_z(bipolar, lmax), symmetry.half_turn_axis
         self.bipolar = {parity: self._weighted(parity, parts) for parity, parts in bipolar.items()}
 
-    def _symmetry(self) -> AxialSymmetry:
-        diagonal = np.zeros(self.form.matrix.size)
-        for index, block in zip(self.form.matrix.indices, self.form.matrix.blocks, strict=True):
-            diagonal[index] = np.sqrt(np.einsum("ij,ij->i", block, block))
-        # Probes scaled so that T and E, and every ℓ, count alike.
-        probes = np.random.default_rng(0).standard_normal((4, len(diagonal))) / np.sqrt(
-            diagonal + 1e-9 * diagonal.max() + 1e-300
-        )
-        expected = self.form.matrix.quadratic(probes)
-
-        def keeps_form(turn: Floats) -> bool:
-            turned = turn_by(probes.reshape(4, -1, real_size(self.lmax)), turn)
-            return np.allclose(self.form.matrix.quadratic(turned.reshape(4, -1)), expected, rtol=0, atol=1e-6)
-
-        return AxialSymmetry.found_by(keeps_form)
-
     def _weighted(self, parity: int, parts: list[Singles]) -> list[Singles]:
-        """For each L, −½ B as (M and Re or Im, pair), counting ℓ < ℓ′ twice."""
+        """−½ Q, twice over where ℓ < ℓ′, since that pair stands for (ℓ′, ℓ) too."""
+        order = self.symmetry[0]
+        field_pairs = (self.form.matrix.size // real_size(self.lmax)) ** 2
         weighted = []
         for pairs, part in zip(coupling(self.lmax, parity).pairs, parts, strict=True):
-            weights = np.repeat(
-                np.where(pairs[:, 0] < pairs[:, 1], -1, -0.5), len(part) // max(len(pairs), 1)
-            )
-            kept = part[:, :: self.symmetry[0] or part.shape[1], :, 0]
+            weights = np.repeat(np.where(pairs[:, 0] < pairs[:, 1], -1, -0.5), field_pairs)
+            kept = part[:, ::order] if order else part[:, :1]
             weighted.append((kept.reshape(len(part), 2 * kept.shape[1]).T * weights).astype(np.float32))
         return weighted
 
+    def scans(self, skies: Bipolar, grid: EulerGrid) -> Iterator[Singles]:
+        """The form less its offset on the `grid`: for each sky, and after it for its mirror image if chiral.
+
+        Each array lasts until the next is asked for.
+        """
+        evaluate = grid.evaluator()
+        by_parity = [_wigner_coefficients(form, skies[parity]) for parity, form in self.bipolar.items()]
+        for even, *odd in zip(*by_parity, strict=True):
+            yield evaluate(even + odd[0] if odd else even)
+            if self.chiral:
+                yield evaluate(even - odd[0])  # inverting the sky changes the sign where ℓ + ℓ′ is odd
+
     def __sizeof__(self) -> int:
         return self.form.__sizeof__() + sum(part.nbytes for parts in self.bipolar.values() for part in parts)
+
+
+def bipolar_coefficients(skies: Array, lmax: int, parities: Iterable[int]) -> Bipolar:
+    """A, for real vectors (sky, field, real)."""
+    return {parity: coupling(lmax, parity).of_skies(skies) for parity in parities}
 
 
 def average_over_orientations(skies: Array, templates: Sequence[Template]) -> Orientations:
@@ -98,40 +111,68 @@ def average_over_orientations(skies: Array, templates: Sequence[Template]) -> Or
     result = Orientations._make([*np.empty((3, *shape)), np.empty((*shape, 3)), np.empty(shape, bool)])
     parities = {parity for template in templates for parity in template.bipolar}
     for rows in batches(skies):
-        turned = rotate_real(skies[rows], _OFF_THE_POLE)
-        bipolar = {parity: coupling(lmax, parity).of_skies(turned) for parity in parities}
+        turned = bipolar_coefficients(rotate_real(skies[rows], _OFF_THE_POLE), lmax, parities)
         for column, template in enumerate(templates):
-            for target, values in zip(result, _average(skies[rows], bipolar, template), strict=True):
+            for target, values in zip(result, _average(skies[rows], turned, template), strict=True):
                 target[rows, column] = values
     return result
 
 
-def _average(skies: Array, bipolar: dict[int, list[Singles]], template: Template) -> Orientations:
+def _average(skies: Array, turned: Bipolar, template: Template) -> Orientations:
+    """One template's results for skies (n, field, real), whose coefficients off the pole are `turned`."""
     grid = euler_grid(2 * template.lmax, *template.symmetry)
-    evaluate = grid.evaluator()
-    parts = [_coefficients(form, bipolar[parity]) for parity, form in template.bipolar.items()]
-    hands = (1, -1) if template.chiral else (1,)
-    found = np.empty((len(hands), len(skies), 6))
-    for sky, (even, *odd) in enumerate(zip(*parts, strict=True)):
-        for hand, sign in enumerate(hands):  # inverting the sky changes the sign of the pairs with ℓ + ℓ′ odd
-            found[hand, sky] = log_mean_exp(evaluate(even + sign * odd[0] if odd else even), grid)
-    log_means, errors, highs = np.moveaxis(found[..., :3], -1, 0)
-    log_mean = np.logaddexp.reduce(log_means)
-    error = (errors * np.exp(log_means - log_mean)).sum(axis=0)
-    best = highs.argmax(axis=0)
-    angles = compose(found[best, np.arange(len(skies)), 3:], -_OFF_THE_POLE[::-1])
+    hands = 2 if template.chiral else 1
+    found = np.array([log_mean_exp(values, grid) for values in template.scans(turned, grid)])
+    log_means, errors, heights, *best_angles = found.T.reshape(-1, len(skies), hands)  # each (sky, hand)
+
+    log_sum = np.logaddexp.reduce(log_means, axis=1)
+    error = (errors * np.exp(log_means - log_sum[:, None])).sum(axis=1)
+    best_hand = heights.argmax(axis=1)
+    mirrored = best_hand == 1
+    angles = np.stack(best_angles, axis=-1)[np.arange(len(skies)), best_hand]
+    angles = compose(angles, -_OFF_THE_POLE[::-1])
+
     # Single precision and interpolation shift a tall peak as a whole; its exact height takes that out.
-    log_max = template.form(unturn(skies.astype(np.float64), angles, best == 1).reshape(len(skies), -1))
-    shift = log_max - highs.max(axis=0)
-    error += np.minimum(abs(shift - template.form.offset), math.log(24))
-    return Orientations(log_mean - math.log(len(hands)) + shift, error, log_max, angles, best == 1)
+    log_max = template.form(unturn(skies.astype(np.float64), angles, mirrored).reshape(len(skies), -1))
+    shift = log_max - template.form.offset - heights.max(axis=1)
+    # The peak's copies have shifts of their own. At worst, one copy has been counted in place of all.
+    error += np.minimum(abs(shift), math.log(_MOST_EQUAL_PEAKS))
+    log_mean = log_sum - math.log(hands) + template.form.offset + shift
+    return Orientations(log_mean, error, log_max, angles, mirrored)
 
 
-def _coefficients(form: list[Singles], skies: list[Singles]) -> Singles:
-    """Σ over pairs of B A, as (sky, flat coefficient)."""
+def _wigner_coefficients(form: list[Singles], skies: list[Singles]) -> Singles:
+    """Eq. 13 for one parity, as (sky, F), with F flat as `EulerGrid.evaluator` takes it."""
     count = skies[0].shape[-1]
-    sizes = [len(b) * 2 * a.shape[1] for b, a in zip(form, skies, strict=True)]
+    sizes = [len(q) * 2 * a.shape[1] for q, a in zip(form, skies, strict=True)]
     out = np.empty((count, sum(sizes)), np.float32)
-    for b, a, part in zip(form, skies, np.split(out, np.cumsum(sizes)[:-1], axis=1), strict=True):
-        part[:] = (b @ a.reshape(len(a), a.shape[1] * 2 * count)).reshape(-1, count).T
+    for q, a, part in zip(form, skies, np.split(out, np.cumsum(sizes)[:-1], axis=1), strict=True):
+        by_pair = a.reshape(len(a), a.shape[1] * 2 * count)
+        part[:] = (q @ by_pair).reshape(-1, count).T
     return out
+
+
+def _symmetry_of(matrix: BlockMatrix, lmax: int) -> AxialSymmetry:
+    """The turns and flips that leave xᵀ M x as it is, for random x."""
+    row_norms = np.zeros(matrix.size)
+    for index, block in zip(matrix.indices, matrix.blocks, strict=True):
+        row_norms[index] = np.sqrt(np.einsum("ij,ij->i", block, block))
+    # Scaled so that T and E, and every ℓ, count alike. The covering space's matrix is zero.
+    scale = row_norms + _LEAST_PROBE_SCALE * row_norms.max() + 1e-300
+    probes = np.random.default_rng(0).standard_normal((_PROBES, matrix.size)) / np.sqrt(scale)
+    expected = matrix.quadratic(probes)
+
+    def keeps_form(turn: Floats) -> bool:
+        turned = turn_by(probes.reshape(_PROBES, -1, real_size(lmax)), turn).reshape(_PROBES, -1)
+        return np.allclose(matrix.quadratic(turned), expected, rtol=0, atol=_PROBE_TOLERANCE)
+
+    return AxialSymmetry.found_by(keeps_form)
+
+
+def _order_about_z(bipolar: Bipolar, lmax: int) -> int:
+    """The n for which a turn by 360°/n keeps the form: it divides every M with power. 0 if any turn does."""
+    power = np.zeros(2 * lmax + 1)
+    for parts in bipolar.values():
+        for degree, part in enumerate(parts):
+            power[: degree + 1] += np.square(part, dtype=np.float64).sum(axis=(0, 2, 3))
+    return int(np.gcd.reduce(np.flatnonzero(power > _NO_POWER * power.sum())))
