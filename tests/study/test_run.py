@@ -207,7 +207,7 @@ def test_a_second_run_is_refused_and_a_dead_runs_lock_does_not_block(out):
 
 
 def test_a_study_that_cannot_fit_is_refused_before_any_work(study, tmp_path, monkeypatch):
-    with pytest.raises(td.InputError, match=r"needs about .* of memory, and a worker has"):
+    with pytest.raises(td.InputError, match=r"needs .* of memory, and a worker has"):
         plan_study(study, capacity=Capacity(workers=1, threads=1, memory=1e3)).require_fit()
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=1000))

@@ -25,7 +25,7 @@ def nest(values):
 
 
 def record(mask, **options):
-    return td.Instrument(mask=mask, **options).record(8)
+    return td.Instrument(mask=mask, **options).response(8)
 
 
 def record_of_sky(sky, mask, **options):

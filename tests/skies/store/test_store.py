@@ -248,7 +248,7 @@ def test_unfit_places_and_contents_are_refused(toys, tmp_path, monkeypatch):
     with pytest.raises(td.InputError, match="no such folder"):
         td.open_dataset(tmp_path / "new")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
-    with pytest.raises(td.InputError, match="GB of disk"):
+    with pytest.raises(td.InputError, match="MB of disk"):
         td.save(toys(), tmp_path / "new")
     assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
     assert not toys.drawn
