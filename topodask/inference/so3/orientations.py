@@ -35,7 +35,6 @@ _PROBES = 4  # random skies on which a symmetry must keep the form's value,
 _PROBE_TOLERANCE = 1e-6  # to within this, where each coefficient adds about 1
 _LEAST_PROBE_SCALE = 1e-9  # of the largest, so that a row of mere rounding errors is not magnified
 _NO_POWER = 1e-12  # a share of Σ|Q|² that single precision cannot tell from zero
-_MOST_EQUAL_PEAKS = 24  # the rotations of a cube, the most symmetric lattice
 
 Bipolar = dict[int, list[Singles]]
 """Bipolar coefficients, by the parity of ℓ + ℓ′ and then by L."""
@@ -135,8 +134,7 @@ def _average(skies: Array, turned: Bipolar, template: Template) -> Orientations:
     # Single precision and interpolation shift a tall peak as a whole; its exact height takes that out.
     log_max = template.form(unturn(skies.astype(np.float64), angles, mirrored).reshape(len(skies), -1))
     shift = log_max - template.form.offset - heights.max(axis=1)
-    # The peak's copies have shifts of their own. At worst, one copy has been counted in place of all.
-    error += np.minimum(abs(shift), math.log(_MOST_EQUAL_PEAKS))
+    error += abs(shift)  # the other peaks have shifts of their own
     log_mean = log_sum - math.log(hands) + template.form.offset + shift
     return Orientations(log_mean, error, log_max, angles, mirrored)
 

@@ -2,7 +2,7 @@
 
     ⟨exp f⟩ = Σ_cells (the cell's mean of exp(f) sin θ) / Σ_cells sin θ
 
-The peaks of exp(f) can be hundreds of times narrower than a cell, though f itself is smooth. So this is an
+The peaks of exp(f) can be a thousand times narrower than a cell, though f itself is smooth. So this is an
 adaptive midpoint rule. Most cells count by their centres. In those that may hold much, largest first, f is
 interpolated by a polynomial and the cell is split into boxes until its peaks are resolved.
 
@@ -46,11 +46,13 @@ _NEGLIGIBLE_BOX = 7  # below the sum so far: a thousandth of it
 _LEAST_REFINED = 8
 _UNREFINED_SHARE = 0.16
 _UNREFINED_SCATTER = 0.3
-_INTERPOLATION_ERROR = 0.01
+_SHARE_OF_CHANGE = 1 / 3  # of ε, which is mostly the error of the cruder interpolation
+_LEAST_ERROR = 0.01  # for the interpolation of low peaks, and the boxes that are dropped
 
 # The interpolation, as (samples, terms of the polynomial) along each axis. All are tuned.
 _FOR_LOW_PEAKS = 10, 6
 _FOR_TALL_PEAKS = 2 * MARGIN, 8
+_TO_CHECK_TALL_PEAKS = 2 * MARGIN - 2, 8
 _SPECTRUM_DECAY = 5  # f's amplitude is taken to fall to exp(−5) at its band limit
 
 _SQUARINGS = 7  # exp(x) = exp(x/2⁷)^(2⁷), and four terms of Taylor's series give the inner one
@@ -62,7 +64,7 @@ class Average(NamedTuple):
 
     log_mean: float
     error: float
-    """Of `log_mean`: the first three terms of Eq. 19."""
+    """Of `log_mean`: Eq. 19 without its last term."""
     highest: float
     """The interpolated maximum of f, which lies at the three angles."""
     psi: float
@@ -72,14 +74,14 @@ class Average(NamedTuple):
 
 def log_mean_exp(values: Singles, grid: EulerGrid) -> Average:
     """ln ⟨exp f⟩ over SO(3), from f on the `grid`, margins included."""
-    matrices = _interpolation(*_FOR_LOW_PEAKS), _interpolation(*_FOR_TALL_PEAKS)
+    matrices = (_interpolation(*size) for size in (_FOR_LOW_PEAKS, _FOR_TALL_PEAKS, _TO_CHECK_TALL_PEAKS))
     log_mean, error, highest, place = _integrate(values, grid.steps[0], *matrices)
     return Average(log_mean, error, highest, *grid.angles(place))
 
 
 @numba.njit(cache=True, nogil=True)
 def _integrate(
-    values: Singles, step: float, for_low_peaks: Singles, for_tall_peaks: Singles
+    values: Singles, step: float, for_low_peaks: Singles, for_tall_peaks: Singles, to_check: Singles
 ) -> tuple[float, float, float, Floats]:
     """ln ⟨exp f⟩, its error, the maximum of f, and its place as a fractional index. `step` is θ's."""
     rings, rows, columns = values.shape
@@ -116,9 +118,15 @@ def _integrate(
             highest, best_cell, best_place = centre + rise, cell, place
 
     finest = 1 / _PARTS**levels
-    unrefined_share = math.exp(log_uncertainty[refined] - log_total)
-    error = _INTERPOLATION_ERROR + _aliasing(curvature * finest**2) + _UNREFINED_SCATTER * unrefined_share
-    rise, place = _climb(_polynomial(values, best_cell, interpolation), best_place, 2 * finest, psi_parts)
+    polynomial = _polynomial(values, best_cell, interpolation)
+    rise, place = _climb(polynomial, best_place, 2 * finest, psi_parts)
+
+    error = _LEAST_ERROR + _aliasing(curvature * finest**2)
+    error += _UNREFINED_SCATTER * math.exp(log_uncertainty[refined] - log_total)
+    if levels > 1:  # ε: how much the best cell changes if it is interpolated from fewer samples
+        change = polynomial - _polynomial(values, best_cell, to_check)
+        error += _SHARE_OF_CHANGE * np.abs(_split(change, np.zeros(3), 1.0, psi_parts)[1]).max()
+
     log_volume = math.log(sines[MARGIN:-MARGIN].sum() * rows * columns)
     return log_total - log_volume, error, values[best_cell] + rise, np.array(best_cell) + place
 
@@ -170,7 +178,7 @@ def _candidates(
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
-def _ordered(bits: int) -> np.int32:
+def _ordered(bits: np.int32) -> np.int32:
     """Turns a float's bits into an integer that sorts as the float does, and back again."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
@@ -282,7 +290,7 @@ def _split(polynomial: Floats, centre: Floats, width: float, psi_parts: int) -> 
 
 
 @numba.njit(cache=True, nogil=True)
-def _place_of(part: int, places: Floats, psi_parts: int) -> tuple[float, float, float]:
+def _place_of(part: np.intp, places: Floats, psi_parts: int) -> tuple[float, float, float]:
     """The centre of one of `_split`'s parts, from its flat index."""
     row, along_phi = divmod(part, _PARTS)
     along_theta, along_psi = divmod(row, psi_parts)
@@ -328,6 +336,6 @@ def _climb(polynomial: Floats, place: Floats, width: float, psi_parts: int) -> t
     """The polynomial's maximum near a place, and where it is, by ever smaller boxes."""
     for _ in range(_CLIMBS):
         places, heights = _split(polynomial, place, width, psi_parts)
-        place = np.array(_place_of(heights.argmax(), places, psi_parts))
+        place = np.array(_place_of(heights.argmax(), places, psi_parts), np.float64)
         width /= 2
     return heights.max(), place
