@@ -7,7 +7,7 @@ from scipy import stats
 
 import topodask as td
 from topodask.inference.envelope import Envelope, bands
-from topodask.inference.fit import fit_test
+from topodask.inference.fit import fit_test, hypothesis_for
 from topodask.sphere.spectra import measured_spectra
 
 LMAX = 16
@@ -106,6 +106,7 @@ def test_the_check_can_be_waived():
     found = td.evidence(blank, CUBE, orientation="known", check_fit=False).log_bayes_factor
     logs = [np.linalg.slogdet(td.covariance(space, 6).values)[1] for space in (COVER, CUBE)]
     assert found.values[0] == pytest.approx((logs[0] - logs[1]) / 2, abs=1e-3)
+    assert not td.align(blank, CUBE, check_fit=False).alm.values.any()
 
 
 @pytest.mark.parametrize(
@@ -123,6 +124,23 @@ def test_honest_skies_pass_by_their_provenance_or_by_the_hypothesis(space, field
 def test_a_tiny_torus_without_provenance_fits_no_large_one():
     with pytest.raises(td.InputError, match="could have made"):
         passes(td.as_skies(simulated(TINY).alm.values), CUBE)
+
+
+def test_a_manifold_that_the_likelihood_rejects_does_not_vouch_for_a_sky():
+    small = td.manifold("E1", L=0.2)
+    envelope = hypothesis_for(simulated(COVER), small, td.Cosmology()).envelope
+    cover = hypothesis_for(simulated(COVER), COVER, td.Cosmology()).envelope
+    ratio = envelope.mean[0, 0] / np.maximum(cover.mean[0, 0], 1e-30)
+    isotropic = td.as_skies(simulated(COVER).alm.values * np.sqrt(ratio)[ELL])
+    assert passes(isotropic, small)
+    for claim in (
+        lambda: td.search(isotropic, "E1", [0.2, 0.9]),
+        lambda: td.evidence(isotropic, [small, CUBE]).compute(),
+    ):
+        with pytest.raises(td.InputError, match="the likeliest manifold"):
+            claim()
+    found = td.search(td.as_skies(td.rotate(simulated(small, 3), seed=1).alm.values), "E1", [0.2, 0.9])
+    assert found.fit_p_value.max() < 0.01 < found.best_fit_p_value.min()
 
 
 def test_skies_of_the_papers_cutoff_and_of_another_cosmology_pass_by_their_provenance():

@@ -80,13 +80,13 @@ def search(
     # Bad input is refused here, before a cluster starts.
     plan = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
     with connect(cluster) as client:
-        fit = plan.test_fit()
+        spectra = plan.test_fit()
         with claimed(out, overwrite=overwrite):
             click.echo(f"Dashboard: {client.dashboard_link}", err=True)
             (running,) = dask.persist(plan.scores)
             if sys.stdout.isatty():
                 progress(running, notebook=False)
-            result = plan.finish(*dask.compute(running)).merge(fit)
+            result = plan.result(*dask.compute(running), spectra)
             conclusions = write_search(skies, result, family, model, out)
     for line in conclusions:
         click.echo(line)

@@ -88,7 +88,7 @@ def _folder(info: ValidationInfo) -> Path:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    return _folder(info) / Path(_text(str(info.field_name), value)).expanduser()
+    return _folder(info) / os.path.expanduser(_text(str(info.field_name), value))  # noqa: PTH111
 
 
 Text = Annotated[str, checked_by(_text)]

@@ -17,7 +17,7 @@ from ..skies import schema
 from ..sphere import harmonics
 from ..sphere.fields import by_field, dimensions
 from ..sphere.symmetry import unturn
-from .fit import checked_alm, fit_test
+from .fit import confirmed_scores
 from .scoring import Scorer
 
 Mixture = Manifold | Sequence[Manifold]
@@ -53,8 +53,8 @@ def evidence(
     cosmology
         By default the one that the skies were simulated in, or else Planck 2018.
     check_fit
-        A sky whose spectra fit neither E18, nor any of the manifolds, nor its own provenance is refused when
-        the result is computed. False scores it all the same, to study what such a sky does.
+        A sky whose spectra fit neither E18, nor its likeliest manifold, nor its own provenance is refused
+        when the result is computed. False scores it all the same, to study what such a sky does.
 
     Returns
     -------
@@ -89,10 +89,10 @@ def evidence(
     manifolds = list(dict.fromkeys(members))
     scorer.require_memory(manifolds)
 
-    alm = schema.lazy_alm(skies)
+    scores = scorer.scores(schema.lazy_alm(skies), manifolds)
     if check_fit:
-        alm = checked_alm(alm, fit_test(skies, manifolds, scorer.likelihood.cosmology))
-    scores = _mixed(scorer.scores(alm, manifolds), manifolds, mixtures)
+        scores = confirmed_scores(scores, skies, manifolds, scorer.likelihood.cosmology)
+    scores = _mixed(scores, manifolds, mixtures)
     variables = {name: (("sample", "model"), scores[name]) for name in scores.dtype.names}
     coords: dict[Any, Any] = {
         name: values.variable
@@ -108,7 +108,12 @@ def evidence(
 
 
 def align(
-    skies: xr.Dataset, manifold: Mixture, *, lmax: int | None = None, cosmology: Cosmology | None = None
+    skies: xr.Dataset,
+    manifold: Mixture,
+    *,
+    lmax: int | None = None,
+    cosmology: Cosmology | None = None,
+    check_fit: bool = True,
 ) -> xr.Dataset:
     """Turn each sky lazily to the axes in which a manifold fits it best, inverting it for a mirror image.
 
@@ -122,6 +127,8 @@ def align(
         The orientation is found from the multipoles up to this, at most 60.
     cosmology
         By default the one that the skies were simulated in, or else Planck 2018.
+    check_fit
+        As in `evidence`.
 
     Returns
     -------
@@ -139,7 +146,7 @@ def align(
     if isinstance(manifold, Mapping):
         raise InputError("align takes one manifold or one list of them, not a mapping")
     skies = schema.validate(skies)
-    best = evidence(skies, manifold, lmax=lmax, cosmology=cosmology)
+    best = evidence(skies, manifold, lmax=lmax, cosmology=cosmology, check_fit=check_fit)
     alm = schema.lazy_alm(skies)
     axes = dimensions(schema.fields_of(skies))
     columns = [item for name in (*schema.ANGLES, "mirrored") for item in (best[name].data, axes[:1])]

@@ -1,7 +1,8 @@
 """The test of fit for a dataset of skies: its hypotheses, and the test as a step of a Dask graph."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 
 import dask
 import dask.array as da
@@ -10,23 +11,29 @@ import xarray as xr
 from dask.base import tokenize
 from dask.delayed import Delayed
 
+from ..aliases import Array
 from ..cosmology.parameters import Cosmology
 from ..geometry.manifolds import Manifold, manifold
 from ..skies import schema
 from ..skies.instrument.observe import response_of
-from ..skies.origins import origins_of
+from ..skies.origins import Origin, origins_of
+from ..sphere.fields import dimensions
 from ..sphere.spectra import measured_spectra
 from .goodness import FitTest, Hypothesis
 
+# Skies that were made by the mode sum may have an ℓmax at which 512 more would be too slow or too large.
+_MOST_SUMMED_LMAX = 30
 
-def own_hypotheses(skies: xr.Dataset, lmax: int) -> list[Hypothesis]:
-    """The ways in which the simulated ones among these skies were made, by their own account."""
-    fields, response = schema.fields_of(skies), response_of(skies)
-    hypotheses = [
-        Hypothesis(space, origin.cosmology, lmax, fields, response, origin.record.get("power_fraction"))
-        for origin in origins_of(skies)[0]
-        if (space := origin.manifold)
-    ]
+
+def hypotheses_of(origins: Iterable[Origin], skies: xr.Dataset, lmax: int) -> list[Hypothesis]:
+    """That skies with the fields and the instrument of `skies` come from each simulated one of `origins`."""
+    fields, response, hypotheses = schema.fields_of(skies), response_of(skies), []
+    for origin in origins:
+        if space := origin.manifold:
+            is_summed = origin.record.get("method") == "modes" and not space.is_cover
+            reach = min(lmax, _MOST_SUMMED_LMAX) if is_summed else lmax
+            fraction = origin.record.get("power_fraction")
+            hypotheses.append(Hypothesis(space, origin.cosmology, reach, fields, response, fraction))
     return list(dict.fromkeys(hypotheses))
 
 
@@ -39,7 +46,7 @@ def fit_test(skies: xr.Dataset, manifolds: Iterable[Manifold], cosmology: Cosmol
     """The test that the covering space, one of `manifolds`, or their own provenance made the skies."""
     cover = hypothesis_for(skies, manifold("E18"), cosmology)
     tried = [dataclasses.replace(cover, manifold=space) for space in manifolds]
-    others = dict.fromkeys([*own_hypotheses(skies, cover.lmax), *tried])
+    others = dict.fromkeys([*hypotheses_of(origins_of(skies)[0], skies, cover.lmax), *tried])
     subject = "neither the covering space nor any manifold tried"
     return FitTest([cover], list(others), skies.sizes["sample"], subject)
 
@@ -47,6 +54,31 @@ def fit_test(skies: xr.Dataset, manifolds: Iterable[Manifold], cosmology: Cosmol
 def checked_alm(alm: da.Array, test: FitTest) -> da.Array:
     """The same lazy skies, each block of which must pass `test` before anything can use it."""
     return alm.map_blocks(test, meta=alm, name=f"test-fit-{tokenize(alm, test)}")
+
+
+def confirmed_scores(
+    scores: da.Array, skies: xr.Dataset, manifolds: Sequence[Manifold], cosmology: Cosmology
+) -> da.Array:
+    """The lazy scores (sky, manifold), if each sky fits E18, its likeliest manifold or its provenance."""
+    test = fit_test(skies, [], cosmology)
+    test = dataclasses.replace(test, subject="neither the covering space nor the likeliest manifold tried")
+    cover = hypothesis_for(skies, manifold("E18"), cosmology)
+    tried = [dataclasses.replace(cover, manifold=space) for space in manifolds]
+    alm = schema.lazy_alm(skies).rechunk({0: scores.chunks[0]})
+    return da.blockwise(
+        functools.partial(_confirm_block, test, tried),
+        ("sample", "manifold"),
+        *(scores.rechunk({1: -1}), ("sample", "manifold")),
+        *(alm, dimensions(cover.fields)),
+        concatenate=True,
+        meta=scores,
+        name=f"confirm-fit-{tokenize(scores, test)}",
+    )
+
+
+def _confirm_block(test: FitTest, tried: Sequence[Hypothesis], scores: Array, alm: Array) -> Array:
+    test.confirm(alm, scores["log_ratio"], tried)
+    return scores
 
 
 def lazy_spectra(alm: da.Array) -> Delayed:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..aliases import Array, Floats
+from ..aliases import Array, Floats, Integers
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
@@ -20,7 +20,6 @@ from ..sphere.fields import FIELDS
 from ..sphere.harmonics import LMIN, from_real
 from ..sphere.rotation import rotate_real, uniform_angles
 from ..sphere.spectra import measured_spectra
-from ..theory.covariance import MAX_COVARIANCE_LMAX
 from ..theory.cutoffs import bare_cutoff
 from ..theory.modes import ModeSum
 from ..theory.sampling import covariance_factor, draw_correlated, draw_isotropic
@@ -32,7 +31,6 @@ FALSE_REFUSAL = 1e-7
 """The chance that a dataset of honest skies, of any size, is refused."""
 
 _RANDOM_KEY = 0x600DF17
-_MOST_SUMMED_LMAX = 30  # a mode sum of so many skies is slow beyond it
 _UNITS = {1e-12: "K", 1e-6: "mK", 1e6: "nK, or µK taken for mK", 1e12: "µK taken for K"}  # by ratio of power
 
 
@@ -64,17 +62,16 @@ class Hypothesis:
         return measured_spectra(from_real(real))[..., : self.lmax + 1]
 
     def _ideal_skies(self) -> Array:
-        """Real vectors (sky, field, real). They stop short of ℓmax where they would be too slow to make."""
+        """Real vectors (sky, field, real)."""
         manifold, cosmology, fields, skies = self.manifold, self.cosmology, self.fields, range(SIMULATIONS)
-        lmax = self.response.lmax if self.response else self.lmax
+        # A mask mixes every ℓ into the low ones.
+        lmax = self.response.lmax if self.response and self.response.mask else self.lmax
         if manifold.is_cover:
             real = draw_isotropic(transfer_functions(cosmology, lmax, fields).spectra(), _RANDOM_KEY, skies)
         elif self.power_fraction is None:
-            factor = covariance_factor(manifold, cosmology, min(lmax, MAX_COVARIANCE_LMAX), fields)
+            factor = covariance_factor(manifold, cosmology, lmax, fields)
             real = draw_correlated(factor, _RANDOM_KEY, skies)
         else:
-            if not (self.response and self.response.mask):  # a mask mixes every ℓ into the low ones
-                lmax = min(lmax, _MOST_SUMMED_LMAX)
             cutoff = bare_cutoff(transfer_functions(cosmology, lmax, fields), self.power_fraction)
             real = ModeSum(manifold.group(cosmology), cosmology, lmax, fields, cutoff).slab(
                 0, 1, _RANDOM_KEY, skies
@@ -121,15 +118,41 @@ class FitTest:
     def __call__(self, alm: Array) -> Array:
         """Return the healpy rows (sky, [field,] lm) if all of them fit."""
         spectra = measured_spectra(alm)
+        self._refuse(spectra[self.misfits(spectra)])
+        return alm
+
+    def confirm(self, alm: Array, log_ratios: Floats, tried: Sequence[Hypothesis]) -> None:
+        """As a call, but a sky may also fit the likeliest of those `tried`, by `log_ratios` (sky, tried).
+
+        One that the likelihood rejects must not vouch for a sky whose result then comes from another.
+        """
+        spectra = measured_spectra(alm)
+        left = self.misfits(spectra)
+        likeliest, beats_the_cover = log_ratios[left].argmax(axis=1), log_ratios[left].max(axis=1) > 0
+        self._refuse(spectra[left[~beats_the_cover]])
+        for place in np.unique(likeliest):
+            own = spectra[left[likeliest == place]]
+            self._refuse(own[tried[place].envelope.worst(own) > self._limit(spectra)])
+
+    def misfits(self, spectra: Floats) -> Integers:
+        """Which of the skies' spectra (sky, field, field, ℓ) fit nothing."""
         if not np.isfinite(spectra).all():
             raise InputError("alm must be finite, and these skies hold NaN or infinity")
-        limit = refusal_limit(spectra.shape[-1] - 1, spectra.shape[1], self.count)
+        left = np.arange(len(spectra))
         for candidate in (*self.expected, *self.others):
-            spectra = spectra[_as_envelope(candidate).worst(spectra) > limit]
-            if not len(spectra):
-                return alm
-        nearest = min(map(_as_envelope, self.expected), key=lambda envelope: envelope.worst(spectra[:1])[0])
-        raise InputError(f"{self.subject} could have made this sky: {_diagnosis(spectra[0], nearest, limit)}")
+            if len(left):
+                left = left[_as_envelope(candidate).worst(spectra[left]) > self._limit(spectra)]
+        return left
+
+    def _limit(self, spectra: Floats) -> float:
+        return refusal_limit(spectra.shape[-1] - 1, spectra.shape[1], self.count)
+
+    def _refuse(self, spectra: Floats) -> None:
+        """Refuse the first of these skies, if there is one."""
+        if len(spectra):
+            nearest = min(map(_as_envelope, self.expected), key=lambda each: each.worst(spectra[:1])[0])
+            cause = _diagnosis(spectra[0], nearest, self._limit(spectra))
+            raise InputError(f"{self.subject} could have made this sky: {cause}")
 
 
 def _as_envelope(candidate: Hypothesis | Envelope) -> Envelope:

@@ -1,6 +1,5 @@
 """A search of real skies for a manifold of unknown size and orientation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ..aliases import Array, Record
+from ..aliases import Array, Floats, Record
 from ..cosmology.parameters import Cosmology
 from ..errors import InputError, whole_number
 from ..geometry.manifolds import Manifold, manifold
@@ -19,7 +18,7 @@ from ..skies.instrument.observe import observe
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..sphere import harmonics
-from .fit import checked_alm, fit_test, hypothesis_for, lazy_spectra
+from .fit import checked_alm, confirmed_scores, fit_test, hypothesis_for, lazy_spectra
 from .goodness import Hypothesis
 from .likelihood import SkyLikelihood
 from .scoring import Scorer
@@ -44,7 +43,7 @@ def search(
 ) -> xr.Dataset:
     """Search skies for a topology of unknown size and orientation.
 
-    A sky whose spectra fit neither E18, nor any of the sizes, nor its own provenance is refused.
+    A sky whose spectra fit neither E18, nor its likeliest size, nor its own provenance is refused.
 
     Parameters
     ----------
@@ -79,8 +78,8 @@ def search(
     [0.3, 0.3]
     """
     plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
-    fit = plan.test_fit()
-    return plan.finish(*dask.compute(plan.scores)).merge(fit)
+    spectra = plan.test_fit()
+    return plan.result(*dask.compute(plan.scores), spectra)
 
 
 @dataclass(frozen=True)
@@ -92,21 +91,28 @@ class SearchPlan:
     alm: da.Array  # refuses a sky that nothing could have made
     cover: Hypothesis
     scores: dict[str, da.Array]
-    finish: Callable[[dict[str, Array]], xr.Dataset]  # makes the result from the values of `scores`
+    coords: Record
+    attrs: Record
 
-    def test_fit(self) -> xr.Dataset:
-        """The skies' `spectrum` (Ĉ_ℓ in µK²) and `fit_p_value`. Call it where the search is to run."""
+    def test_fit(self) -> Floats:
+        """The skies' measured spectra (sky, field, field, ℓ). Call it where the search is to run."""
         self.scorer.require_memory(self.manifolds)
-        spectra = lazy_spectra(self.alm)
-        measured, p_value = dask.compute(spectra, dask.delayed(self.cover.p_value)(spectra))
-        by_field = np.einsum("sffl->sfl", measured)[..., harmonics.LMIN :]
-        return xr.Dataset(
-            {
-                "spectrum": (("sample", "field", "ell"), by_field, {"units": "uK^2"}),
-                "fit_p_value": ("sample", p_value),
-            },
-            {"field": list(self.cover.fields), "ell": np.arange(harmonics.LMIN, self.cover.lmax + 1)},
-        )
+        return lazy_spectra(self.alm).compute()
+
+    def result(self, scores: dict[str, Array], spectra: Floats) -> xr.Dataset:
+        """The dataset that `search` returns, from the values of `scores` and of `test_fit`."""
+        best = scores["found"]["log_ratio"].argmax(axis=1)
+        places, place_of_sky = np.unique(best, return_inverse=True)
+        hypotheses = [self.cover, *(replace(self.cover, manifold=self.manifolds[place]) for place in places)]
+        of_cover, *of_sizes = dask.compute(*(dask.delayed(each.p_value)(spectra) for each in hypotheses))
+        by_field = np.einsum("sffl->sfl", spectra)[..., harmonics.LMIN :]
+        fit = {
+            "spectrum": (("sample", "field", "ell"), by_field, {"units": "uK^2"}),
+            "fit_p_value": ("sample", of_cover),
+            "best_fit_p_value": ("sample", np.array(of_sizes)[place_of_sky, np.arange(len(best))]),
+        }
+        axes = {"field": list(self.cover.fields), "ell": np.arange(harmonics.LMIN, self.cover.lmax + 1)}
+        return xr.Dataset(_variables(self.attrs["statistic"], **scores) | fit, self.coords | axes, self.attrs)
 
 
 def plan_search(
@@ -127,7 +133,7 @@ def plan_search(
     count = _simulation_count(simulations, likelihood)
 
     alm = schema.lazy_alm(skies)
-    lazy = {"found": scorer.scores(alm, manifolds)}
+    lazy = {"found": confirmed_scores(scorer.scores(alm, manifolds), skies, manifolds, likelihood.cosmology)}
     if count:
         lazy["cover"] = scorer.scores(_simulated(likelihood, cover, count, seed), manifolds)["log_ratio"]
         own_count = max(count // _COVER_SKIES_PER_OWN, MIN_SIMULATIONS)
@@ -143,7 +149,8 @@ def plan_search(
         checked_alm(alm, fit_test(skies, manifolds, likelihood.cosmology)),
         hypothesis_for(skies, cover, likelihood.cosmology),
         lazy,
-        lambda scores: xr.Dataset(_variables(statistic, **scores), coords, attrs),
+        coords,
+        attrs,
     )
 
 

@@ -23,7 +23,6 @@ from ..skies import schema
 from ..skies.instrument.observe import response_of
 from ..skies.instrument.response import describe
 from ..sphere.rotation import euler_to_matrix
-from ..sphere.spectra import measured_spectra
 from .page import drawing, write_page
 from .search_figures import search_pictures
 
@@ -71,7 +70,6 @@ def write_search(
     clones = _nearest_clones(member, cosmology, found.isel(L=best))
     columns = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
     (record,) = itertools.chain(*schema.provenance(sky).values())
-    spectra = measured_spectra(sky.alm.values)
     hypotheses = {
         name: hypothesis_for(sky, space, cosmology)
         for name, space in (("covering space", manifold("E18")), (str(member), member))
@@ -83,7 +81,6 @@ def write_search(
         "best": {
             "L": found["L"][best].item(),
             "manifold": member.to_dict(),
-            "fit_p_value": hypotheses[str(member)].p_value(spectra).item(),
             "clones": list(map(_place, clones)),
         },
         "sizes": columns.to_dataframe().reset_index().to_dict("records"),
@@ -147,7 +144,7 @@ def _conclusions(results: dict[str, Any]) -> list[str]:
     ]
     if any(row.get("undecided") for row in sizes):
         lines.append(f"Undecided within the Monte Carlo error: {_spans(sizes, 'undecided')}.")
-    return [*lines, _fit(results["fit_p_value"], results["best"]["fit_p_value"], best["manifold"])]
+    return [*lines, _fit(results["fit_p_value"], results["best_fit_p_value"], best["manifold"])]
 
 
 def _spans(sizes: list[dict[str, Any]], verdict: str) -> str:

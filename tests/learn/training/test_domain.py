@@ -94,6 +94,29 @@ def test_a_sky_that_fits_no_class_gets_no_label(aligned):
     assert aligned.predict(kelvin, allow="spectrum").size == 120
 
 
+@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize(("sizes", "n"), [((0.02, 0.05, 0.1, 0.5), 200), ((0.1,), 5)])
+def test_a_class_of_several_manifolds_or_of_few_skies_is_no_excuse(sizes, n, in_memory, real, tmp_path):
+    classes = CLASSES | {"torus": [td.manifold("E1", L=size) for size in sizes]}
+    skies = td.rotate(simulated(1, classes, n), seed=1)
+    forest(skies.compute() if in_memory else skies).save(tmp_path / "model")
+    model = td.load_model(tmp_path / "model")
+    for factor in (1e-6, 1e-3, 10):
+        with pytest.raises(td.InputError, match="none of the model's classes"):
+            model.predict(real * factor)
+    assert model.predict(td.as_skies(simulated(2, classes, 400).alm.values), allow=None).size == 800
+
+
+def test_a_few_rotated_skies_or_equal_angles_leave_a_model_aligned(real):
+    turned = td.rotate(simulated(1), angles=np.tile(TURN, (120, 1)))
+    joined = xr.concat(
+        [td.rotate(simulated(1), angles=(0, 0, 0)), td.rotate(simulated(3, n=2), seed=1)], "sample"
+    )
+    for skies in (turned, joined):
+        with pytest.raises(td.InputError, match=r"^orientation:"):
+            forest(skies).predict(real)
+
+
 def test_honest_skies_get_labels(aligned):
     assert aligned.predict(td.as_skies(simulated(2, n=5000).alm.values)).size == 10_000
     assert aligned.predict(simulated(2, {"another": td.manifold("E1", L=0.01)})).size == 60

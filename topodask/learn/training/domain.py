@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, Self
 
+import dask
 import numpy as np
 import xarray as xr
 
-from ...aliases import Arrays, Floats
+from ...aliases import Array, Arrays, Floats, Integers, Record
 from ...errors import InputError, one_of
 from ...inference.envelope import Envelope
-from ...inference.fit import own_hypotheses
-from ...inference.goodness import SIMULATIONS, FitTest
-from ...skies.origins import RANDOM_AXES, REAL_AXES, origins_of
+from ...inference.fit import hypotheses_of
+from ...inference.goodness import SIMULATIONS, FitTest, Hypothesis
+from ...skies import schema
+from ...skies.origins import RANDOM_AXES, REAL_AXES, Origin, origins_of
 from ..classifier import Design
 from .job import Job
 
@@ -20,11 +22,12 @@ CHECKS = ("cosmology", "orientation", "spectrum")
 UNRECORDED_AXES = "unrecorded"
 
 _PREFIX = "envelope/"
+_FEWEST_FOR_AN_ENVELOPE = 100  # parents; Student's correction then widens it by a tenth
 
 
-def allowed(allow: str | Iterable[str]) -> set[str]:
+def allowed(allow: str | Iterable[str] | None) -> set[str]:
     """The checks that a user has waived."""
-    return {one_of("allow", name, CHECKS) for name in ([allow] if isinstance(allow, str) else allow)}
+    return {one_of("allow", name, CHECKS) for name in ([allow] if isinstance(allow, str) else allow or ())}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +36,8 @@ class Domain:
 
     cosmologies: list[dict[str, Any]]
     axes: list[str]  # as `Origin.axes` names them; empty unless the model depends on them
-    envelopes: list[Envelope]  # one for each class
+    envelopes: list[Envelope]  # measured on the skies of a class
+    recipes: list[Record]  # of the other classes, whose spectra are simulated instead
 
     @classmethod
     def of_training(cls, job: Job, spectra: Floats) -> Self:
@@ -41,21 +45,29 @@ class Domain:
         origins, codes = origins_of(job.skies)
         cosmologies = {origin.cosmology for origin in origins if origin.arguments}
         parents, truth = job.skies["parent"].values[job.scored], job.truth[job.scored]
-        by_class, envelopes = [], []
+        envelopes, recipes, aligned = [], [], False
         for number in range(len(job.classes)):
             own = [origins[code] for code in np.unique(codes[job.truth == number])]
-            by_class.append({origin.axes for origin in own if origin.axes})
+            aligned |= _is_aligned(job.skies, job.truth == number, origins, codes)
             (rows,) = np.nonzero(truth == number)
-            one_a_parent = rows[np.unique(parents[rows], return_index=True)[1]]
-            envelopes.append(Envelope.around(spectra[one_a_parent[: 4 * SIMULATIONS]]))
-        aligned = any(axes and not axes & {RANDOM_AXES, REAL_AXES} for axes in by_class)
-        axes = set().union(*by_class) if aligned and not job.design.ignores_orientation else set()
-        return cls([each.to_dict() for each in sorted(cosmologies, key=repr)], sorted(axes), envelopes)
+            sample = spectra[rows[np.unique(parents[rows], return_index=True)[1]][: 4 * SIMULATIONS]]
+            if _is_better_simulated(job, number, own, sample):
+                records = {id(origin.record): origin.record for origin in own}
+                recipes += [_recipe(record) for record in records.values()]
+            else:
+                envelopes.append(Envelope.around(sample))
+        axes = {origin.axes for origin in origins if origin.axes and aligned}
+        return cls(
+            [each.to_dict() for each in sorted(cosmologies, key=repr)],
+            [] if job.design.ignores_orientation else sorted(axes),
+            envelopes,
+            recipes,
+        )
 
     @classmethod
     def of_format_1(cls, design: Design, has_rotated_copies: bool) -> Self:
         """What can be told of a model whose file holds no domain."""
-        return cls([], [] if design.ignores_orientation or has_rotated_copies else [UNRECORDED_AXES], [])
+        return cls([], [] if design.ignores_orientation or has_rotated_copies else [UNRECORDED_AXES], [], [])
 
     def require(self, skies: xr.Dataset, allow: set[str]) -> None:
         """Refuse skies whose provenance shows another cosmology or other axes."""
@@ -80,7 +92,8 @@ class Domain:
             if axes == REAL_AXES:
                 raise InputError(
                     "orientation: this model's file does not say whether it was trained on rotated skies,"
-                    f" as a real sky needs; train it again or, if it was, {_waiver('orientation')}"
+                    f" as a real sky needs; if it was, {_waiver('orientation')}. Otherwise train it again;"
+                    " in a study, delete its file first"
                 )
         elif axes not in self.axes:
             raise InputError(
@@ -89,10 +102,14 @@ class Domain:
                 f" it on them all the same, {_waiver('orientation')}"
             )
 
-    def fit_test(self, skies: xr.Dataset, lmax: int) -> FitTest:
-        """The test that one of the classes, or their own provenance, made the skies."""
-        others = own_hypotheses(skies, lmax)
-        return FitTest(self.envelopes, others, skies.sizes["sample"], "none of the model's classes")
+    def fit_test(self, skies: xr.Dataset, lmax: int) -> FitTest | None:
+        """The test that one of the classes, or their own provenance, made the skies; None for format 1."""
+        simulated = [Origin(each, place) for each in self.recipes for place in range(len(each["manifolds"]))]
+        expected: list[Envelope | Hypothesis] = [*self.envelopes, *hypotheses_of(simulated, skies, lmax)]
+        if not expected:
+            return None
+        others = hypotheses_of(origins_of(skies)[0], skies, lmax)
+        return FitTest(expected, others, skies.sizes["sample"], "none of the model's classes")
 
     def to_parts(self) -> tuple[dict[str, Any], Arrays]:
         """A record for JSON, and arrays."""
@@ -100,13 +117,44 @@ class Domain:
         arrays = {
             _PREFIX + name: np.array([getattr(each, name) for each in self.envelopes]) for name in names
         }
-        return {"cosmologies": self.cosmologies, "axes": self.axes}, arrays
+        return {"cosmologies": self.cosmologies, "axes": self.axes, "recipes": self.recipes}, arrays
 
     @classmethod
     def from_parts(cls, record: dict[str, Any], arrays: Arrays) -> Self:
         """The inverse of `to_parts`. It takes its own entries out of `arrays`."""
         columns = [arrays.pop(_PREFIX + field.name) for field in dataclasses.fields(Envelope)]
         return cls(**record, envelopes=[Envelope(*row) for row in zip(*columns, strict=True)])
+
+
+def _is_aligned(skies: xr.Dataset, of_class: Array, origins: list[Origin], codes: Integers) -> bool:
+    """Whether most of a class's skies that have known axes have the same ones."""
+    has_axes = np.array([bool(origin.axes) for origin in origins])[codes] & of_class
+    is_turned = np.array([origin.axes == RANDOM_AXES for origin in origins])[codes] & of_class
+    is_real = np.array([origin.axes == REAL_AXES for origin in origins])[codes] & of_class
+    # Angles that a user gave for each sky may all be the same.
+    orientations = len(np.unique(schema.angles_of(skies)[is_turned].round(6), axis=0))
+    varied = is_real.sum() + (is_turned.sum() if orientations > 1 else 0)
+    return bool(2 * varied < has_axes.sum())
+
+
+def _is_better_simulated(job: Job, number: int, origins: list[Origin], spectra: Floats) -> bool:
+    """Whether a class's own `spectra` would give too wide an envelope, and its provenance can stand in.
+
+    They would if they are few, or of several manifolds. It cannot if the skies were edited since.
+    """
+    if not all(origin.arguments for origin in origins):
+        return False
+    if len({origin.manifold for origin in origins}) == 1 and len(spectra) >= _FEWEST_FOR_AN_ENVELOPE:
+        return False
+    if schema.as_described(job.skies)[job.truth == number].all():
+        return True
+    test = FitTest(hypotheses_of(origins, job.skies, job.design.lmax), [], len(spectra), "")
+    return not len(dask.delayed(test.misfits)(spectra).compute())
+
+
+def _recipe(record: Record) -> Record:
+    """The part of a provenance record that decides the spectra of ideal skies."""
+    return {name: record.get(name) for name in ("manifolds", "cosmology", "method", "power_fraction")}
 
 
 def _waiver(check: str) -> str:

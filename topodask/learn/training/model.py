@@ -155,8 +155,8 @@ class Model:
         skies, waived = self._accept(skies), allowed(allow)
         self.domain.require(skies, waived)
         alm = coefficients(skies, self.lmax)
-        if self.domain.envelopes and "spectrum" not in waived:
-            alm = checked_alm(alm, self.domain.fit_test(skies, self.lmax))
+        if "spectrum" not in waived and (test := self.domain.fit_test(skies, self.lmax)):
+            alm = checked_alm(alm, test)
         with reporting_lost_workers(f"predicting with {self.kind}"):
             found = probabilities(self.classifier, alm)
         coords = {name: skies[name].variable for name in skies.coords if skies[name].dims == ("sample",)}
