@@ -81,11 +81,12 @@ def _forks(design: Design, rows: int) -> float:
 @_with_scans
 def forest(design: Design, rows: int) -> Cost:
     count, stored = feature_count(design), 16 * _forks(design, rows)
-    # Gathering holds the bytes twice, and the sample that places the edges. A worker predicts with all trees.
+    # Gathering holds the bytes twice, and the sample that places the edges.
+    # A worker predicts with all the trees, and holds them twice while it passes them on.
     binning = (
         min(matrix_bytes(design, rows), MOST_WAITING_BYTES) + 2 * 4 * min(rows, sample_size(count)) * count
     )
-    memory = 2 * rows * count + max(binning, stored)
+    memory = 2 * rows * count + max(binning, 2 * stored)
     return Cost(design.settings["n_estimators"] * tree_seconds(design, rows), memory, stored)
 
 
@@ -94,7 +95,7 @@ def scikit_forest(design: Design, rows: int) -> Cost:
     matrix, stored = matrix_bytes(design, rows), 20 * _forks(design, rows)
     seconds = design.settings["n_estimators"] * scikit_tree_seconds(design, rows)
     # Gathering holds the blocks and the matrix at once.
-    return Cost(seconds, matrix + max(matrix, stored), stored)
+    return Cost(seconds, matrix + max(matrix, 2 * stored), stored)
 
 
 def _sketch_bytes(design: Design, rows: int) -> int:

@@ -11,7 +11,7 @@ import topodask as td
 from topodask.learn.forest.estimator import BinnedForest
 from topodask.learn.forest.nodes import importances
 from topodask.learn.forest.scikit_trees import NODE_FIELDS, arrays_of, as_fitted
-from topodask.learn.forest.trees import require_sound
+from topodask.learn.forest.trees import join, require_sound
 from topodask.learn.forest.votes import vote
 
 VALUES = np.random.default_rng(0).standard_normal((900, 25), np.float32)
@@ -80,6 +80,10 @@ def test_numbers_past_16_bits_are_kept():
     assert forest.arrays_["children"].max() > 2**15
     require_sound(forest.arrays_, 4, 40)
     assert forest.score(values, np.arange(90_000) % 40) > 0.63  # the share that a bootstrap draws
+
+    small = BinnedForest(n_estimators=1).fit(values[:400], np.arange(400) % 40)
+    mean = (small.predict_proba(values[:900]) + forest.predict_proba(values[:900])) / 2
+    np.testing.assert_array_equal(vote(join([small.arrays_, forest.arrays_]), values[:900], 40), mean)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ _MULTIPLIER, _INCREMENT = unsigned(6364136223846793005), unsigned(14426950408889
 # Nothing here allocates, so Numba need not count references to arrays, which takes a quarter of the time.
 # Leaving out the helpers' wrappers for Python, and inlining some, halves the time to compile.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_compiled = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})
+_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_compiled = numba.njit(**_HELPER_OPTIONS)
 _inlined = numba.njit(inline="always")
 
 

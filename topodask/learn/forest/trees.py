@@ -1,6 +1,6 @@
 """How trees are stored: 16 bytes for a fork and its leaf, from which all else about them follows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,6 @@ class Tree(NamedTuple):
 
 # Each array that says how long the trees are, and the fields that it measures.
 _LENGTHS = {"fork_count": Tree._fields[:3], "tally_count": Tree._fields[3:]}
-NAMES = (*Tree._fields, *_LENGTHS)
 
 
 def _narrow(array: Array) -> Array:
@@ -43,16 +42,24 @@ def _narrow(array: Array) -> Array:
 
 def pack(trees: Iterable[Tree]) -> Arrays:
     """The arrays of a forest: tree after tree."""
-    parts = []
-    for tree in trees:
-        lengths = {name: np.array([len(getattr(tree, fields[0]))]) for name, fields in _LENGTHS.items()}
-        parts.append(tree._asdict() | lengths)
-    return join(parts)
+    return join(tree._asdict() | _lengths(tree) for tree in trees)
 
 
-def join(parts: Sequence[Arrays]) -> Arrays:
-    """One forest of several. It empties them as it goes, so that the trees are never held twice."""
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in NAMES}
+def _lengths(tree: Tree) -> Arrays:
+    return {name: np.array([len(getattr(tree, fields[0]))]) for name, fields in _LENGTHS.items()}
+
+
+def join(parts: Iterable[Arrays]) -> Arrays:
+    """One forest of several. It grows in place as they come, so that the trees are never held twice."""
+    parts = iter(parts)
+    forest = {name: array.copy() for name, array in next(parts).items()}
+    for part in parts:
+        for name, array in part.items():
+            start = len(forest[name])
+            forest[name] = forest[name].astype(np.result_type(forest[name], array), copy=False)
+            forest[name].resize((start + len(array), *array.shape[1:]), refcheck=False)
+            forest[name][start:] = array
+    return forest
 
 
 def trees_of(arrays: Arrays) -> Iterator[Tree]:
@@ -73,7 +80,7 @@ def require_sound(arrays: Arrays, n_features: int, n_classes: int) -> None:
 
 
 def _has_shapes(arrays: Arrays) -> bool:
-    kinds = {name: "f" if name == "threshold" else "i" for name in NAMES}
+    kinds = {name: "f" if name == "threshold" else "i" for name in (*Tree._fields, *_LENGTHS)}
     if any(arrays[name].dtype.kind != kind for name, kind in kinds.items()):
         return False
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_LENGTHS, (arrays["fork_count"].size,))

@@ -21,7 +21,7 @@ from .checks import count_blocks
 from .job import Fit, Job
 from .kinds import SCIKIT_BACKEND
 from .trees import Features, require_room, training_features
-from .workers import task
+from .workers import one_by_one, task
 
 # A task of trees is long beside Dask's overhead, and short enough that the workers finish together.
 _SECONDS_A_TASK = 0.25
@@ -34,7 +34,7 @@ def _in_batches(design: Design, seconds_a_tree: float, grow: Callable[..., Array
     size = max(round(_SECONDS_A_TASK / seconds_a_tree), _FEWEST_TREES_A_TASK) * threads
     batches = [range(total)[start : start + size] for start in range(0, total, size)]
     parts = [task("grow-trees", grow, *data, design, numbers, threads) for numbers in batches]
-    return join(dask.compute(*parts))
+    return join(one_by_one(parts))
 
 
 def _find_bins(sample: Array) -> Array:
@@ -125,4 +125,4 @@ def blockwise_forest(job: Job) -> Fit:
     )
     voters.fit(features.values[order].rechunk((sizes, -1)), da.from_array(truth[order], chunks=(sizes,)))
     # Every block grew as many trees, so the mean of their votes is the vote of one forest of them all.
-    return features.fit(join([voter.arrays_ for voter in voters.estimators_]))
+    return features.fit(join(voter.arrays_ for voter in voters.estimators_))

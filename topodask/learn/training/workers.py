@@ -1,9 +1,10 @@
 """How training hands its tasks and its models to the cluster, if there is one."""
 
+import collections
 import contextlib
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask
@@ -42,6 +43,23 @@ def compute_with_model(collection: Any) -> Any:
         return future.result()
     finally:
         future.release()  # after an interruption the traceback would keep it, and so its work, alive
+
+
+def one_by_one(tasks: Sequence[Any]) -> Iterator[Any]:
+    """The results of delayed `tasks`, in order. A cluster runs all at once, and hands them over singly."""
+    if (client := current_client()) is None:
+        results = collections.deque(dask.compute(*tasks))
+        while results:
+            yield results.popleft()
+        return
+    futures = collections.deque(client.compute(tasks))
+    try:
+        while futures:
+            yield futures[0].result()
+            futures.popleft().release()
+    finally:
+        for future in futures:
+            future.release()
 
 
 @contextlib.contextmanager
