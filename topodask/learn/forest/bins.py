@@ -86,8 +86,8 @@ def require_finite(values: Singles) -> None:
 def _run_bounds(gaps: int) -> Integers:
     """Each run has one gap, if there are enough. The rest are shared as sin², so runs shorten outwards.
 
-    Classes that differ in a variance are parted in the tails. With equal runs, 20 trees lose 0.7% of accuracy
-    on L = 1.01 against the covering space.
+    Classes that differ in a variance are parted in the tails. With equal runs, 20 trees lose 0.7 points of
+    accuracy on L = 1.01 against the covering space.
     """
     steps = np.arange(EDGES + 1)
     shares = np.sin(np.pi / 2 * steps / EDGES) ** 2

@@ -55,7 +55,7 @@ def _binned(job: Job, features: Features) -> Any:
     bins = da.blockwise(
         _find_bins,
         "pce",
-        *(values[sampled_rows(truth, values.shape[1])], "nc"),
+        *(values[sampled_rows(truth, values.shape[1])].rechunk(-1), "nc"),
         new_axes={"p": len(Bins._fields), "e": EDGES},
         concatenate=True,
         token="find-bins",

@@ -42,12 +42,13 @@ def grid_search(
 
     Parameters
     ----------
-    skies : xarray.Dataset
+    skies
         Labelled skies of at least two classes.
-    kind : {"forest", "xgboost"}
-    grid : mapping of str to list
+    kind
+        "forest" or "xgboost".
+    grid
         The values to try for each setting of the trees.
-    folds : int
+    folds
         Into how many parts the training parents of each class are dealt.
     **options
         Those of `train`. With the same `seed`, the parents that `train` holds out are never seen here, so its

@@ -78,7 +78,8 @@ def train(
     lmax
         The largest ℓ that the model reads; by default the kind's own, or the skies' if that is lower.
     backend
-        "blockwise" for a forest, or "xgboost.dask", takes skies past one worker's memory.
+        "blockwise" for a forest, or "xgboost.dask", takes skies past one worker's memory. "scikit-learn" grows
+        a forest on unbinned features, far more slowly.
     split
         "parent"; "manifold", which holds out whole manifolds of a class that has several; or "row", which
         leaks on purpose.
