@@ -53,11 +53,12 @@ def stop_in_every_write(worker):
 
 def stop_in_training(worker):
     from topodask.learn import trees
+    from topodask.learn.training import forests
 
     def stopping(function, label):
-        return lambda fitted: stop_at(label=label) or function(fitted)
+        return lambda *arguments: stop_at(label=label) or function(*arguments)
 
-    trees.forest_arrays = stopping(trees.forest_arrays, "forest")
+    forests.grow_trees = stopping(forests.grow_trees, "forest")
     trees.booster_arrays = stopping(trees.booster_arrays, "xgboost")
 
 

@@ -11,7 +11,6 @@ from distributed import Client, Future, LocalCluster, Worker, get_worker
 
 import topodask as td
 from topodask.learn.networks import checkpoint
-from topodask.skies import schema
 
 keras = pytest.importorskip("keras")
 
@@ -178,9 +177,9 @@ def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
 
 
 def test_unusable_settings_are_refused(skies, tmp_path):
-    masked = schema.amend_provenance(skies, lambda _: {"instrument": {"mask": "abc"}})
+    masked = td.observe(skies, td.Instrument(mask=np.arange(12 * 8**2) > 50), seed=1)
     with pytest.raises(td.InputError, match="turn the mask"):
-        td.train(skies.assign_coords(provenance=schema.along_sample(masked)), "cvnn", fresh_rotations=True)
+        td.train(masked, "cvnn", fresh_rotations=True)
     with pytest.raises(td.InputError, match=r"existing \.h5"):
         td.train(skies, "resnet", weights=tmp_path / "absent.h5")
     with pytest.raises(td.InputError, match="lower width, lmax or batch_size"):
