@@ -52,9 +52,11 @@ def scaling():
         with Client(n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
             td.train(skies, "forest", n_estimators=30)  # the workers import their libraries
             start = time.perf_counter()
-            td.train(skies, "forest", n_estimators=400)
+            td.train(skies, "forest", n_estimators=6000)
             seconds[workers] = time.perf_counter() - start
-    show("forest, 4,000 skies, ℓmax=30, 400 trees, two workers (wall)", seconds[2], seconds[1], "one worker")
+    show(
+        "forest, 4,000 skies, ℓmax=30, 6,000 trees, two workers (wall)", seconds[2], seconds[1], "one worker"
+    )
 
 
 if __name__ == "__main__":

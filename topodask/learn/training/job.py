@@ -50,6 +50,10 @@ class Job:
             self.scored_alm, *self._held = dask.persist(self.scored_alm, *arrays)
         return self._held
 
+    def let_go(self) -> None:
+        """Free what was held for training, to make room for the model."""
+        self._held = ()
+
 
 class Fit(NamedTuple):
     arrays: Arrays

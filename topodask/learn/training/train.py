@@ -78,8 +78,8 @@ def train(
     lmax
         The largest ℓ that the model reads; by default the kind's own, or the skies' if that is lower.
     backend
-        "blockwise" for a forest, or "xgboost.dask", takes skies past one worker's memory. "scikit-learn" grows
-        a forest on unbinned features, far more slowly.
+        "blockwise" for a forest, or "xgboost.dask", takes skies past one worker's memory.
+        "scikit-learn" grows a forest on unbinned features, far more slowly.
     split
         "parent"; "manifold", which holds out whole manifolds of a class that has several; or "row", which
         leaks on purpose.
@@ -121,6 +121,7 @@ def train(
     entry, parents, leaky = KINDS[options.kind], skies["parent"].values, options.split == "row"
     with reporting_lost_workers(f"training {options.kind}"):
         fit = load(entry.backends[options.backend])(job)
+        job.let_go()
         classifier = load(entry.classifier)(job.design, fit.arrays)
         found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
         spectra = lazy_spectra(job.scored_alm).compute() if fit.spectra is None else fit.spectra
