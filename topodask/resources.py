@@ -79,6 +79,23 @@ def own_capacity() -> Capacity:
     return Capacity(CPU_COUNT, 1, memory, is_here=True, is_cluster=is_worker)
 
 
+def idle_threads() -> int:
+    """In a task: the threads of this machine's other workers that have no work, if it may use their cores."""
+    import distributed
+    from dask.system import CPU_COUNT
+
+    try:
+        worker = distributed.get_worker()
+    except ValueError:
+        return 0
+    client, threads = distributed.get_client(), current_capacity().threads
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    host = workers[worker.address]["host"]
+    neighbours = [address for address, other in workers.items() if other["host"] == host]
+    idle = sum(not tasks for tasks in client.processing(neighbours).values())
+    return max(0, min(idle * threads, CPU_COUNT - threads))
+
+
 def require_disk(what: str, folder: Path, nbytes: float, remedy: str = "") -> None:
     """Refuse to write more into `folder`, which need not exist yet, than its disk will take."""
     existing = next(place for place in (folder, *folder.parents) if place.exists())

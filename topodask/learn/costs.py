@@ -121,7 +121,7 @@ def xgboost(design: Design, rows: int) -> Cost:
     working = max(min(_sketch_bytes(design, rows), _MOST_SKETCH_BYTES), 2 * 16 * bins)
     return Cost(
         1e-7 * cells + trees * a_tree,
-        2.5 * matrix_bytes(design, rows) + working,
+        1.5 * matrix_bytes(design, rows) + working,  # XGBoost bins them twice, by row and by column
         trees * leaves * 70,
         one_task=True,
     )

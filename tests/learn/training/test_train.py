@@ -1,13 +1,16 @@
+import itertools
 import json
 
 import dask
 import numpy as np
 import pytest
+import threadpoolctl
 import xarray as xr
+import xgboost
 from sklearn.ensemble import RandomForestClassifier
 
 import topodask as td
-from topodask.learn import trees
+from topodask.learn import boosting, trees
 from topodask.learn.features import feature_map
 from topodask.learn.training.grid_search import grid_search
 from topodask.learn.training.kinds import check_options
@@ -97,6 +100,26 @@ def test_the_booster_is_xgboosts_own_unless_its_bins_would_take_too_much_memory(
     sampled = td.train(skies, "xgboost", **SMALL["xgboost"])
     assert (sampled.predict_proba(skies) != model.predict_proba(skies)).any()
     assert sampled.scores.accuracy > 0.9
+    rechunked = td.train(skies.chunk(sample=7), "xgboost", **SMALL["xgboost"])
+    np.testing.assert_array_equal(rechunked.predict_proba(skies), sampled.predict_proba(skies))
+
+
+def test_a_booster_takes_idle_threads_and_stays_the_same(models, skies, monkeypatch):
+    classifier, update, threads = models["xgboost"].classifier, xgboost.Booster.update, []
+
+    def counting(*arguments):
+        libraries = threadpoolctl.threadpool_info()
+        threads.append(min(each["num_threads"] for each in libraries if each["user_api"] == "openmp"))
+        update(*arguments)
+
+    monkeypatch.setattr(xgboost.Booster, "update", counting)
+    monkeypatch.setattr(boosting, "_SECONDS_BETWEEN_LOOKS", -1)
+    _, (features, truth) = training_set(models["xgboost"], skies)
+    idle = itertools.cycle([0, 1])
+    arrays = boosting.boost([features], truth, classifier.design, lambda: next(idle))
+
+    assert np.diff(threads[:3]).tolist() == [1, -1]
+    np.testing.assert_array_equal(arrays["booster"], classifier.arrays["booster"])
 
 
 @both_kinds

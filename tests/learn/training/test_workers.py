@@ -14,9 +14,11 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from dask.system import CPU_COUNT
+from distributed import Client, Event, LocalCluster, get_task_stream
 
 import topodask as td
+from topodask.resources import idle_threads
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -60,6 +62,18 @@ def test_trees_grow_on_every_worker(client, toy_skies, monkeypatch):
     with get_task_stream(client) as stream:
         td.train(toy_skies(), "forest", n_estimators=60)
     assert len({task["worker"] for task in stream.data if "grow-trees" in str(task["key"])}) == 2
+
+
+def test_a_task_counts_the_idle_workers_of_its_machine(client):
+    client.wait_for_workers(2)
+    first, second = client.nthreads()
+    release = Event()
+    busy = client.submit(release.wait, workers=[second])
+    assert client.submit(idle_threads, workers=[first], pure=False).result() == 0
+    release.set()
+    busy.result()
+    assert client.submit(idle_threads, workers=[first], pure=False).result() == min(1, CPU_COUNT - 1)
+    assert idle_threads() == 0
 
 
 @pytest.mark.slow

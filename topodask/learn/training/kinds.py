@@ -71,8 +71,8 @@ KINDS = {
         BoosterSettings,
         "learn.trees:Booster",
         {
-            DEFAULT_BACKEND: "learn.training.trees:booster",
-            "xgboost.dask": "learn.training.trees:shared_booster",
+            DEFAULT_BACKEND: "learn.training.boosters:booster",
+            "xgboost.dask": "learn.training.boosters:shared_booster",
         },
         costs.xgboost,
         spread_backend="xgboost.dask",
