@@ -86,7 +86,8 @@ def search(
             (running,) = dask.persist(plan.scores)
             if sys.stdout.isatty():
                 progress(running, notebook=False)
-            result = plan.result(*dask.compute(running), spectra)
+            (scores,) = dask.compute(running)
+            result = plan.result(scores, spectra)
             conclusions = write_search(skies, result, family, model, out)
     for line in conclusions:
         click.echo(line)

@@ -15,7 +15,7 @@ from .values import Bytes, Command, DaskSettings, Folder, Lines, Port, Seconds, 
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "profiles").glob("*.yaml"))}
 
-_WORKER_BYTES = 3 * 10**9  # what the paper's study needs
+_WORKER_BYTES = 3 * 10**9  # what simulating the paper's skies needs
 _SECTIONS = ("local", "slurm", "gpu", "driver")
 _DRIVER_SIZE = {"cores": 1, "memory": "4GiB"}
 _NAMES = ("account", "partition", "queue", "walltime", "job_mem")  # text, even if typed as 0123 or no

@@ -79,7 +79,8 @@ def search(
     """
     plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
     spectra = plan.test_fit()
-    return plan.result(*dask.compute(plan.scores), spectra)
+    (scores,) = dask.compute(plan.scores)
+    return plan.result(scores, spectra)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ..cost import Cost
 from ..files import slug
 from ..inference.likelihood import SkyLikelihood
 from ..learn.networks.plans import file_digests
-from ..learn.training.kinds import KINDS, SCIKIT_BACKEND, check_options
+from ..learn.training.kinds import KINDS, check_options
 from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.store.store import save
@@ -29,7 +29,6 @@ _SCORING_SHARE = 0.05  # of the time to train on as many skies
 # Raise a number when that way of training gives other models, and exactly those are trained again.
 _INVARIANT_REVISION = 2  # of the kind "invariant", and of any model with features="invariant"
 _MANIFOLD_SPLIT_REVISION = 2
-_FOREST_REVISION = 2  # of every backend but scikit-learn's
 
 
 def stages_of(study: Study, folder: StudyFolder) -> list[Stage]:
@@ -153,8 +152,6 @@ def _revisions(kind: str, options: dict[str, Any]) -> list[str]:
     revisions = []
     if kind == "invariant" or options.get("features") == "invariant":
         revisions.append(f"invariant {_INVARIANT_REVISION}")
-    if kind == "forest" and options.get("backend") != SCIKIT_BACKEND:
-        revisions.append(f"forest {_FOREST_REVISION}")
     if options["split"] == "manifold":
         revisions.append(f"manifold split {_MANIFOLD_SPLIT_REVISION}")
     return revisions
