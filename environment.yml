@@ -21,7 +21,7 @@ dependencies:
   - jinja2
   - lazy-loader
   - matplotlib-base
-  - numba
+  - numba<0.70
   - numpy
   - pandas
   - platformdirs
@@ -32,6 +32,7 @@ dependencies:
   - scikit-learn<1.11
   - scipy
   - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
+  - threadpoolctl
   - tornado
   - xarray<2027
   - pip

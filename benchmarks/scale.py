@@ -69,7 +69,7 @@ def speedup():
         with td.connect(local(workers)):
             times[workers] = {
                 "mode sum": wall_seconds(mode_sum, 4096),
-                "forest": wall_seconds(forest, 100, calls=2),
+                "forest": wall_seconds(forest, 3000, calls=2),
             }
     for name, one in times[1].items():
         show(f"{name}, two workers", times[2][name], one, "one worker")
@@ -150,8 +150,8 @@ def cholesky_work():
 
 def forest_work():
     skies = td.save(td.simulate(TORI | COVER, n=10_000, lmax=30, seed=1), new_path())
-    every, trees = measured(lambda: td.train(skies, "forest", n_estimators=8), "", "grow")
-    tasks = round(len(trees) * 3500 / 8)
+    every, trees = measured(lambda: td.train(skies, "forest", n_estimators=280), "", "grow")
+    tasks = round(len(trees) * 3500 / 280)
     seconds, nbytes = trees.mean(axis=0)
     serial = every[:, 0].sum() - trees[:, 0].sum()
     return Work("forest, 3,500 trees, 40,000 skies", tasks, seconds, nbytes, serial, tasks * nbytes)

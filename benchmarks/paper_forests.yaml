@@ -1,0 +1,33 @@
+description: >-
+  The forests of the paper's Table 1 and of its fixed rotation, at full size. The skies, the seed and the settings
+  are those of the preset `paper`.
+seed: 1
+side_by_side: 1
+
+datasets:
+  universes:
+    lmax: 100
+    n: 10000
+    classes:
+      L={L}: {manifold: E1, sweep: {L: [0.05, 0.1, 0.5]}}
+      cover: E18
+
+experiments:
+  aligned:
+    dataset: universes
+    models: [forest]
+  rotated:
+    dataset: universes
+    n: 2500
+    rotation: random
+    copies: 10
+    models: [forest]
+  fixed rotation:
+    dataset: universes
+    rotation: [0.7, 1.1, 2.3]
+    baseline: aligned
+    models: [forest]
+
+published:
+  aligned: {forest: {accuracy: 0.998, training: 1, source: Table 1}}
+  rotated: {forest: {accuracy: 0.914, training: 1, source: Table 1}}
