@@ -1,5 +1,6 @@
 """A cluster of worker processes on this machine, on loopback and with mutual TLS."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -63,8 +64,16 @@ class _ScriptSafeNanny(Nanny):
     def __init__(self, scheduler: str, *, env: dict[str, str], **options: Any) -> None:
         super().__init__(scheduler, env=env, worker_class=_UninterruptedWorker, **options)
         self.pre_spawn_env |= env  # `env` alone is set after the worker has loaded NumPy
+        self._one_start = asyncio.Lock()
 
     async def instantiate(self) -> Status:
+        # Dask restarts a worker that dies at once while it still awaits its start, and then cannot close it.
+        async with self._one_start:
+            if self.status in (Status.closing, Status.closed):
+                return self.status
+            return await self._start_without_the_script()
+
+    async def _start_without_the_script(self) -> Status:
         # Nannies start side by side: the first one in opens the context, and the last one out closes it.
         shared = _ScriptSafeNanny
         if not shared._starting:
