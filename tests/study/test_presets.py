@@ -24,7 +24,7 @@ def shrunk(preset):
             model.pop("scanned", None)
             if model["kind"] in NETWORKS:
                 model.update(width=0.03, epochs=1)
-            elif "n_estimators" in KINDS[model["kind"]].settings:
+            elif "n_estimators" in KINDS[model["kind"]].settings.model_fields:
                 model.update(n_estimators=2)
     return study
 
