@@ -19,11 +19,10 @@ datasets:
       cover: E18
 
 experiments:
-  # All of the paper's skies and multipoles, with fewer trees.
+  # All of the paper's skies and multipoles, with fewer rounds.
   aligned:
     dataset: universes
     models:
-      forest: {n_estimators: 100}
       xgboost: {n_estimators: 80, learning_rate: 0.3, max_bin: 32, colsample_bytree: 0.3}
 
   # The two classes that the paper's models confuse, with its numbers of parents and copies.

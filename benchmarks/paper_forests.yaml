@@ -1,6 +1,6 @@
 description: >-
-  The forests of the paper's Table 1 and of its fixed rotation, at full size. The skies, the seed and the settings
-  are those of the preset `paper`.
+  The forests of the paper's Table 1, its fixed rotation and its Figure 9, at full size. The skies, the seed and the
+  settings are those of the preset `paper`.
 seed: 1
 side_by_side: 1
 
@@ -10,6 +10,12 @@ datasets:
     n: 10000
     classes:
       L={L}: {manifold: E1, sweep: {L: [0.05, 0.1, 0.5]}}
+      cover: E18
+  large:
+    lmax: 30
+    n: 100000
+    classes:
+      L=1.01: {manifold: E1, L: 1.01}
       cover: E18
 
 experiments:
@@ -26,6 +32,12 @@ experiments:
     dataset: universes
     rotation: [0.7, 1.1, 2.3]
     baseline: aligned
+    models: [forest]
+  size:
+    dataset: large
+    sweep:
+      rotation: [none, random]
+      n: [100, 1000, 10000, 15000, 50000, 100000]
     models: [forest]
 
 published:
