@@ -8,7 +8,7 @@ import pytest
 
 from topodask.cache import cached_arrays, checkpoints_folder
 from topodask.errors import InputError, TopodaskError
-from topodask.learn.networks.checkpoint import Checkpoint, Progress
+from topodask.learn.checkpoint import Checkpoint
 
 
 def test_of_many_processes_one_computes(tmp_path, monkeypatch):
@@ -52,9 +52,7 @@ def test_a_cache_that_takes_nothing_is_still_read_and_does_not_stop_the_work(tmp
     tmp_path.chmod(0o755)
     program = f"""
 import os, resource, numpy
-from topodask.cache import cached_arrays, checkpoints_folder
-from topodask.errors import InputError, TopodaskError
-from topodask.learn.networks.checkpoint import Checkpoint, Progress
+from topodask.cache import cached_arrays
 entry = lambda key, value: cached_arrays('test', key, lambda: {{'x': numpy.full(1000, value)}})['x'][0]
 entry(0, 1), entry(0, 1)
 {FAILURES[failure]}
@@ -131,17 +129,17 @@ def test_many_processes_may_evict_each_others_entries(tmp_path, monkeypatch):
 def test_a_checkpoint_in_a_cache_that_takes_nothing_does_not_stop_a_training(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TOPODASK_CACHE", str(tmp_path / "file"))
-    in_cache = Checkpoint(checkpoints_folder() / "training", np.ones(1), [])
-    in_cache.save_if_due(Progress())
-    assert in_cache.restore().epochs == 0
+    in_cache = Checkpoint(checkpoints_folder() / "training", np.ones(1))
+    in_cache.save_if_due(dict)
+    assert in_cache.restore() is None
     in_cache.remove()
     with pytest.raises(TopodaskError, match="cannot write the checkpoint"):
-        Checkpoint(tmp_path / "file" / "chosen", np.ones(1), []).save_if_due(Progress())
+        Checkpoint(tmp_path / "file" / "chosen", np.ones(1)).save_if_due(dict)
 
 
 def test_a_finished_training_removes_only_its_checkpoint(tmp_path):
-    checkpoint = Checkpoint(tmp_path, np.ones(1), [])
-    checkpoint.save_if_due(Progress())
+    checkpoint = Checkpoint(tmp_path, np.ones(1))
+    checkpoint.save_if_due(dict)
     (tmp_path / "notes.txt").touch()
     checkpoint.remove()
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -96,19 +96,15 @@ def test_an_old_study_opens_and_no_stage_of_it_is_reused(tmp_path, change_physic
 
 
 def test_a_checkpoint_is_not_resumed(change_physics):
-    from types import SimpleNamespace
-
     from topodask.learn.classifier import Design
-    from topodask.learn.training.networks import _checkpoint_name
+    from topodask.learn.training.job import Job
 
     rows = np.zeros(4, int)
     design = Design(2, 3, "T", 0, {})
-    job = SimpleNamespace(
-        kind="cnn1d", skies=simulate(), design=design, truth=rows, trained=rows, tested=rows
-    )
-    before = _checkpoint_name(job)
+    job = Job("cnn1d", design, simulate(), ["a", "b"], rows, rows, rows, rows, None)
+    before = job.checkpoint_folder()()
     change_physics()
-    assert _checkpoint_name(job) != before
+    assert job.checkpoint_folder()() != before
 
 
 @pytest.mark.parametrize(

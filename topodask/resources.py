@@ -12,7 +12,7 @@ from .errors import InputError
 from .wording import size_text
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Worker
 
 METADATA_KEY = "topodask"
 """Where a topodask cluster's scheduler states the capacity that it can grow to."""
@@ -47,6 +47,16 @@ def current_client() -> "Client | None":
         return None
 
 
+def current_worker() -> "Worker | None":
+    """The Dask worker whose task calls this, if any."""
+    import distributed
+
+    try:
+        return distributed.get_worker()
+    except ValueError:
+        return None
+
+
 def current_capacity() -> Capacity:
     """Where tasks will run: what a topodask cluster can grow to, what another has now, or this process."""
     if (client := current_client()) is None:
@@ -65,18 +75,14 @@ def current_capacity() -> Capacity:
 
 def own_capacity() -> Capacity:
     """This process, with Dask's threads as its workers. Its memory is capped by RAM, cgroup and `ulimit`."""
-    import distributed
     from dask.system import CPU_COUNT
     from distributed import system
 
     limits = [system.memory_limit(), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    try:
-        limits.append(distributed.get_worker().memory_manager.memory_limit or 0)
-        is_worker = True
-    except ValueError:
-        is_worker = False
+    if worker := current_worker():
+        limits.append(worker.memory_manager.memory_limit or 0)
     memory = min(limit for limit in limits if limit > 0)
-    return Capacity(CPU_COUNT, 1, memory, is_here=True, is_cluster=is_worker)
+    return Capacity(CPU_COUNT, 1, memory, is_here=True, is_cluster=worker is not None)
 
 
 def idle_threads() -> int:
@@ -84,9 +90,7 @@ def idle_threads() -> int:
     import distributed
     from dask.system import CPU_COUNT
 
-    try:
-        worker = distributed.get_worker()
-    except ValueError:
+    if (worker := current_worker()) is None:
         return 0
     client, threads = distributed.get_client(), current_capacity().threads
     workers = client.scheduler_info(n_workers=-1)["workers"]

@@ -110,10 +110,14 @@ def sketch_step(design: Design, rows: int) -> int:
     return math.ceil(20 * feature_count(design) * rows / _MOST_SKETCH_BYTES)
 
 
+def trees_a_round(design: Design) -> int:
+    return design.n_classes if design.n_classes > 2 else 1
+
+
 @_with_scans
 def xgboost(design: Design, rows: int) -> Cost:
     settings, cells = design.settings, rows * feature_count(design)
-    trees = settings["n_estimators"] * (design.n_classes if design.n_classes > 2 else 1)
+    trees = settings["n_estimators"] * trees_a_round(design)
     leaves = min(2 ** min(settings["max_depth"], 40), rows)
     bins = feature_count(design) * settings["max_bin"] * leaves
     a_tree = 1e-9 * cells * math.log2(leaves) / 2 + 2e-9 * bins * settings["colsample_bytree"]

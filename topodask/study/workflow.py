@@ -9,7 +9,7 @@ from ..cost import Cost
 from ..files import slug
 from ..inference.likelihood import SkyLikelihood
 from ..learn.networks.plans import file_digests
-from ..learn.training.kinds import KINDS, check_options
+from ..learn.training.kinds import check_options
 from ..skies import schema
 from ..skies.rotate import rotate
 from ..skies.store.store import save
@@ -165,14 +165,13 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     rows = sum(counts.values()) * experiment.copies
     seen = views.identity_seen(study, experiment, experiment.dataset, counts)
     key = stage_key("model", seen, kind, options, *file_digests(options), *_revisions(kind, options))
-    is_network = KINDS[kind].validates
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
 
     def work() -> dict[str, Any]:
         from ..learn.training.train import train
 
-        checkpoint = folder.path / "checkpoints" / key if is_network else None
+        checkpoint = folder.path / "checkpoints" / key if check_options(kind, **options).resumes else None
         skies = views.seen(study, folder, experiment, experiment.dataset, counts)
         trained = train(skies, kind, checkpoint=checkpoint, **options)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,8 @@ import pytest
 from distributed import Client, Future, LocalCluster, Worker, get_worker
 
 import topodask as td
-from topodask.learn.networks import checkpoint
+from topodask.learn import checkpoint
+from topodask.learn.networks.progress import HISTORY, Progress
 
 keras = pytest.importorskip("keras")
 
@@ -99,12 +100,17 @@ def test_an_interrupted_training_resumes_exactly_whatever_the_chunks(model, skie
 
 
 def test_a_checkpoint_of_other_skies_or_a_damaged_one_is_not_resumed(tmp_path):
-    variable, history = keras.Variable(np.ones(3, np.float32)), {name: [0.5] for name in checkpoint.HISTORY}
-    checkpoint.Checkpoint(tmp_path, np.ones(2), [variable]).save_if_due(checkpoint.Progress(history))
-    assert checkpoint.Checkpoint(tmp_path, np.ones(2) + 1e-7, [variable]).restore().epochs == 1
-    assert checkpoint.Checkpoint(tmp_path, np.ones(2) * 2, [variable]).restore().epochs == 0
+    variables, history = [keras.Variable(np.ones(3, np.float32))], {name: [0.5] for name in HISTORY}
+
+    def epochs(power, into=variables):
+        return Progress.restored(checkpoint.Checkpoint(tmp_path, power).restore(), into).epochs
+
+    checkpoint.Checkpoint(tmp_path, np.ones(2)).save_if_due(lambda: Progress(history).state(variables))
+    assert epochs(np.ones(2) + 1e-7) == 1
+    assert epochs(np.ones(2) * 2) == 0
+    assert epochs(np.ones(2), [keras.Variable(np.ones(4, np.float32))]) == 0
     os.truncate(tmp_path / "state.npz", 100)
-    assert checkpoint.Checkpoint(tmp_path, np.ones(2), [variable]).restore().epochs == 0
+    assert epochs(np.ones(2)) == 0
 
 
 def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkeypatch, caplog, tmp_path):
@@ -162,7 +168,7 @@ def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
         started.set()
         try:
             for _ in range(3000):
-                arguments[-1](checkpoint.Progress({name: [0.5] for name in checkpoint.HISTORY}))
+                arguments[-1](Progress({name: [0.5] for name in HISTORY}))
                 time.sleep(0.01)
         except td.TopodaskError:
             stopped.set()

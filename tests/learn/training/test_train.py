@@ -10,7 +10,7 @@ import xgboost
 from sklearn.ensemble import RandomForestClassifier
 
 import topodask as td
-from topodask.learn import boosting, trees
+from topodask.learn import boosting, checkpoint, trees
 from topodask.learn.features import feature_map
 from topodask.learn.training.grid_search import grid_search
 from topodask.learn.training.kinds import check_options
@@ -104,7 +104,35 @@ def test_the_booster_is_xgboosts_own_unless_its_bins_would_take_too_much_memory(
     np.testing.assert_array_equal(rechunked.predict_proba(skies), sampled.predict_proba(skies))
 
 
-def test_a_booster_takes_idle_threads_and_stays_the_same(models, skies, monkeypatch):
+@pytest.mark.parametrize("sampling", [{}, {"subsample": 0.7, "colsample_bytree": 0.5}])
+def test_an_interrupted_booster_resumes_exactly(models, skies, monkeypatch, tmp_path, sampling):
+    settings = SMALL["xgboost"] | sampling | {"checkpoint": tmp_path}
+    _, (features, _) = training_set(models["xgboost"], skies)
+    monkeypatch.setattr(boosting, "_CELLS_A_STRETCH", 10 * features.size * len(models["xgboost"].classes))
+    monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)
+    whole = td.train(skies, "xgboost", **settings).classifier.arrays["booster"]
+    if not sampling:  # then the stretches leave no trace
+        np.testing.assert_array_equal(whole, models["xgboost"].classifier.arrays["booster"])
+    rounds, update = [], xgboost.Booster.update
+
+    def stop_twice(booster, matrix, number):
+        rounds.append(number)
+        if len(rounds) in (14, 28):
+            raise RuntimeError("stopped")
+        update(booster, matrix, number)
+
+    monkeypatch.setattr(xgboost.Booster, "update", stop_twice)
+    for given in (skies * np.float32(2), skies):  # the first one's checkpoint is not the second one's
+        with pytest.raises(RuntimeError, match="stopped"):
+            td.train(given, "xgboost", **settings)
+    resumed = td.train(skies.chunk(sample=37), "xgboost", **settings)
+    assert rounds == [*range(14), *range(14), *range(10, 25)]
+    assert resumed.notes == ["resumed after round 10"]
+    np.testing.assert_array_equal(resumed.classifier.arrays["booster"], whole)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_booster_takes_idle_threads_and_stays_the_same(models, skies, monkeypatch, tmp_path):
     classifier, update, threads = models["xgboost"].classifier, xgboost.Booster.update, []
 
     def counting(*arguments):
@@ -116,7 +144,7 @@ def test_a_booster_takes_idle_threads_and_stays_the_same(models, skies, monkeypa
     monkeypatch.setattr(boosting, "_SECONDS_BETWEEN_LOOKS", -1)
     _, (features, truth) = training_set(models["xgboost"], skies)
     idle = itertools.cycle([0, 1])
-    arrays = boosting.boost([features], truth, classifier.design, lambda: next(idle))
+    arrays, _ = boosting.boost([features], truth, classifier.design, tmp_path, lambda: next(idle))
 
     assert np.diff(threads[:3]).tolist() == [1, -1]
     np.testing.assert_array_equal(arrays["booster"], classifier.arrays["booster"])
@@ -285,7 +313,7 @@ def test_grid_search_folds_by_parent_and_never_sees_the_test_skies(toy_skies):
         ("forest", {"norm": "no"}, "true or false"),
         ("xgboost", {"learning_rate": float("nan")}, "learning_rate must be a finite"),
         ("xgboost", {"test_fraction": 1}, "test_fraction"),
-        ("xgboost", {"checkpoint": "x"}, "only networks"),
+        ("forest", {"checkpoint": "x"}, "only networks and XGBoost"),
         ("xgboost", {"backend": "xgboost.dask"}, "needs a cluster"),
     ],
 )

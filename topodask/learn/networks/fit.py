@@ -13,11 +13,12 @@ from scipy.special import log_softmax
 from ...aliases import Array, Arrays, Floats, Integers
 from ...errors import InputError, TopodaskError
 from ...sphere.rotation import rotate_alm, uniform_angles
+from ..checkpoint import Checkpoint
 from ..classifier import Design
 from . import architectures
-from .checkpoint import HISTORY, Checkpoint, Progress
 from .layers import has_gpu
 from .network import Network, as_pairs, predict, set_weights, weight_arrays
+from .progress import HISTORY, Progress
 from .saliency import input_gradients, saliency
 from .spool import Spool
 
@@ -130,8 +131,9 @@ def fit(
     # On JAX, a model compiled for several steps an execution cannot predict on one batch.
     logits = architectures.without_softmax(model)
     # A model's variables include the states of its dropout's random numbers.
-    checkpoint = Checkpoint(folder, spool.power, [*model.variables, *trainer.optimizer.variables])
-    progress = checkpoint.restore()
+    variables = [*model.variables, *trainer.optimizer.variables]
+    checkpoint = Checkpoint(folder, spool.power)
+    progress = Progress.restored(checkpoint.restore(), variables)
     notes = [_device(), *[f"resumed after epoch {progress.epochs}"] * bool(progress.epochs)]
     for epoch in range(progress.epochs, design.settings["epochs"]):
         entries = run_epoch(trainer, logits, design, spool, parts, epoch)
@@ -145,7 +147,7 @@ def fit(
             progress.history[name].append(value)
         if progress.best_epoch == progress.epochs:
             progress.best = weight_arrays(model)
-        checkpoint.save_if_due(progress)
+        checkpoint.save_if_due(lambda: progress.state(variables))
         after_epoch(progress)
     notes.append(f"kept epoch {progress.best_epoch} of {progress.epochs}")
     set_weights(model, progress.best)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...aliases import Array, Integers
 from ...errors import TopodaskError
+from ..checkpoint import numbered_power
 
 _READ_BYTES = 2**23
 
@@ -22,7 +23,7 @@ class Spool:
 
     def __init__(self, shape: tuple[int, ...], folder: str | None = None) -> None:
         self.shape, self.folder = shape, folder or tempfile.gettempdir()
-        self.power = np.zeros(shape)  # Σ n |a|² over the skies n = 1, 2, …, which tells their order too
+        self.power = np.zeros(shape)  # by which a checkpoint knows its skies
         self._rows = 0
         self._row_bytes = 8 * int(np.prod(shape))
 
@@ -41,8 +42,7 @@ class Spool:
             raise TopodaskError(
                 f"cannot keep the training skies in {self.folder}: {error.strerror}"
             ) from error
-        numbers = self._rows + 1.0 + np.arange(len(alm))
-        self.power += np.einsum("n,n...->...", numbers, alm.real**2 + alm.imag**2)
+        self.power += numbered_power(alm, self._rows)
         self._rows += len(alm)
 
     def read(self, rows: Integers) -> NDArray[np.complex64]:

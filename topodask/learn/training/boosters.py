@@ -2,6 +2,7 @@
 
 import concurrent.futures
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -15,13 +16,20 @@ from .. import trees
 from ..classifier import Design
 from .job import Fit, Job
 from .trees import require_room, training_features
-from .workers import task
+from .workers import compute_with_model, stop_if_cancelled, task
 
 
-def _boost(blocks: list[Array], truth: Array, design: Design) -> Arrays:
+def _look_around() -> int:
+    stop_if_cancelled("xgboost")
+    return idle_threads()
+
+
+def _boost(
+    blocks: list[Array], truth: Array, design: Design, folder: Callable[[], Path]
+) -> tuple[Arrays, list[str]]:
     from ..boosting import boost  # only a worker need import XGBoost
 
-    return boost(blocks, truth, design, idle_threads)
+    return boost(blocks, truth, design, folder(), _look_around)
 
 
 def booster(job: Job) -> Fit:
@@ -29,7 +37,9 @@ def booster(job: Job) -> Fit:
     require_room(job)
     features = training_features(job)
     blocks = list(job.hold(features.values).to_delayed().ravel())
-    return features.fit(task("train-xgboost", _boost, blocks, features.rows.truth, job.design).compute())
+    training = task("train-xgboost", _boost, blocks, features.rows.truth, job.design, job.checkpoint_folder())
+    arrays, notes = compute_with_model(training)
+    return features.fit(arrays, *notes)
 
 
 def shared_booster(job: Job) -> Fit:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...aliases import Array, Arrays, Integers
+from ...cache import checkpoints_folder
+from ...skies import schema
+from ...skies.keys import factorize
+from ...versions import physics_stamp
 from ..classifier import Design
+from ..networks.plans import file_digests
 from .rows import Rows, coefficients, rows_of
 from .workers import sending_models
 
@@ -41,6 +48,20 @@ class Job:
     def scored_alm(self) -> da.Array:
         return coefficients(self.skies, self.design.lmax, self.scored)
 
+    def checkpoint_folder(self) -> Callable[[], Path]:
+        """Gives the folder where it is called, since the cache is the worker's.
+
+        Its name follows from all that decides the result, so that only the same training resumes.
+        """
+        recipes = [schema.recipe_of(record) for record in factorize(self.skies["provenance"].values)[0]]
+        design = dataclasses.asdict(self.design)
+        inputs = [design, recipes, *file_digests(self.design.settings), *physics_stamp()]
+        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
+        parents, angles = self.skies["parent"].values, schema.angles_of(self.skies)
+        for array in (parents, angles, self.truth, self.trained, self.tested):
+            key.update(array.tobytes())
+        return functools.partial(_folder, self.checkpoint, f"{self.kind}-{key.hexdigest()[:20]}")
+
     def hold(self, array: da.Array) -> da.Array:
         return self.hold_all(array)[0]
 
@@ -53,6 +74,10 @@ class Job:
     def let_go(self) -> None:
         """Free what was held for training, to make room for the model."""
         self._held = ()
+
+
+def _folder(parent: Path | None, name: str) -> Path:
+    return (parent or checkpoints_folder()) / name
 
 
 class Fit(NamedTuple):

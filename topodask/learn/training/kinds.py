@@ -41,6 +41,7 @@ class Kind:
     cost: Callable[[Design, int], Cost]  # of training on so many rows
     test_fraction: float = 0.2
     validates: bool = False  # whether as much again is set aside for validation
+    resumes: bool = False  # whether the default backend keeps a checkpoint
     lmax: int | None = None  # the most that it reads by default
     spread_backend: str | None = None  # the one for skies past a worker's memory
     backend_costs: Mapping[str, Callable[[Design, int], Cost]] = dataclasses.field(default_factory=dict)
@@ -51,7 +52,8 @@ class Kind:
 
 def _network(settings: type[Settings], name: str, cost: Callable[[Design, int], Cost], lmax: int) -> Kind:
     backends = {DEFAULT_BACKEND: "learn.training.networks:network"}
-    return Kind(settings, f"learn.networks.network:{name}", backends, cost, 0.1, validates=True, lmax=lmax)
+    classifier = f"learn.networks.network:{name}"
+    return Kind(settings, classifier, backends, cost, 0.1, validates=True, resumes=True, lmax=lmax)
 
 
 KINDS = {
@@ -75,6 +77,7 @@ KINDS = {
             "xgboost.dask": "learn.training.boosters:shared_booster",
         },
         costs.xgboost,
+        resumes=True,
         spread_backend="xgboost.dask",
     ),
     "invariant": Kind(
@@ -126,6 +129,10 @@ class Options(NamedTuple):
         return dataclasses.replace(cost, memory=max(min(cost.memory, 4 * costs.BLOCK_BYTES), templates))
 
     @property
+    def resumes(self) -> bool:
+        return KINDS[self.kind].resumes and self.backend == DEFAULT_BACKEND
+
+    @property
     def fractions(self) -> list[float]:
         """The shares held out for testing and, if the kind needs it, for validation."""
         return [self.test_fraction] * (1 + KINDS[self.kind].validates)
@@ -166,11 +173,9 @@ def check_options(
         for name in idle:
             if name in settings and settings[name] != entry.settings.model_fields[name].default:
                 raise InputError(f"{name} has no meaning with features={settings['features']!r}")
-    if checkpoint is not None and not entry.validates:
-        raise InputError(f"checkpoint: only networks keep one, not {kind}")
     if test_fraction is None:
         test_fraction = entry.test_fraction
-    return Options(
+    options = Options(
         kind,
         whole_number("seed", seed, 0),
         None if lmax is None else whole_number("lmax", lmax, LMIN),
@@ -180,3 +185,6 @@ def check_options(
         None if checkpoint is None else Path(checkpoint).expanduser().resolve(),
         settings,
     )
+    if checkpoint is not None and not options.resumes:
+        raise InputError("checkpoint: only networks and XGBoost's default backend keep one")
+    return options

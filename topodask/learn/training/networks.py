@@ -1,11 +1,7 @@
 """The backend of the networks: one task, on a GPU worker if the cluster has any."""
 
-import dataclasses
-import hashlib
-import json
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -14,25 +10,19 @@ import distributed
 import numpy as np
 
 from ...aliases import Array
-from ...cache import checkpoints_folder
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
-from ...dask_internals import is_cancelled
-from ...errors import TopodaskError
 from ...resources import current_capacity, current_client
 from ...skies import schema
-from ...skies.keys import factorize
 from ...sphere.spectra import measured_spectra
-from ...versions import physics_stamp
 from ..classifier import Design
-from ..networks.checkpoint import Progress
 from ..networks.network import require_keras
-from ..networks.plans import file_digests
+from ..networks.progress import Progress
 from ..networks.spool import Spool
 from .job import Fit, Job
 from .kinds import KINDS, load
 from .rows import coefficients
-from .workers import compute_with_model, task
+from .workers import compute_with_model, stop_if_cancelled, task
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +39,11 @@ class _Training:
 
     def __init__(self, job: Job, alm: da.Array | None, *, on_worker: bool) -> None:
         self.on_worker = on_worker
-        self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint
+        self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint_folder()
         self.alm = alm
         self.cosmology = _whitening_cosmology(job)
         masks = job.trained, ~(job.trained | job.tested), job.scored
         self.parts = job.truth, *map(np.flatnonzero, masks)
-        self.name = _checkpoint_name(job)
 
     def __call__(self, *blocks: Array) -> Fit:
         require_keras()
@@ -64,10 +53,9 @@ class _Training:
         with Spool(self.design.sky_shape, scratch) as spool:
             for block in blocks if self.alm is None else self._windows(self.alm):
                 spool.append(block)
-            folder = (self.folder or checkpoints_folder()) / self.name
             kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
             parts = Parts(*self.parts)
-            trained = fit(kind, self.design, spectra, spool, parts, folder, self._after_epoch)
+            trained = fit(kind, self.design, spectra, spool, parts, self.folder(), self._after_epoch)
             measured = [measured_spectra(alm) for _, alm in spool.pieces(parts.scored, 1)]
             return Fit(*trained, spectra=np.concatenate(measured))
 
@@ -80,8 +68,7 @@ class _Training:
     def _after_epoch(self, progress: Progress) -> None:
         accuracy = progress.history["validation_accuracy"][-1]
         logger.info("%s: epoch %d, validation accuracy %.1f%%", self.kind, progress.epochs, 100 * accuracy)
-        if self.on_worker and is_cancelled():  # an abandoned training would hold its GPU for hours
-            raise TopodaskError(f"training {self.kind} was cancelled")
+        stop_if_cancelled(self.kind)
 
 
 def _is_for_the_cluster(alm: da.Array) -> bool:
@@ -97,22 +84,6 @@ def _whitening_cosmology(job: Job) -> Cosmology:
 
 def _spectra(cosmology: Cosmology, design: Design) -> Any:
     return transfer_functions(cosmology, design.lmax, design.fields).spectra().diagonal().T.copy()
-
-
-def _checkpoint_name(job: Job) -> Path:
-    """A name that follows from all that decides the result, so that only the same training resumes."""
-    recipes = [schema.recipe_of(record) for record in factorize(job.skies["provenance"].values)[0]]
-    inputs = [dataclasses.asdict(job.design), recipes, *file_digests(job.design.settings), *physics_stamp()]
-    key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
-    for array in (
-        job.skies["parent"].values,
-        schema.angles_of(job.skies),
-        job.truth,
-        job.trained,
-        job.tested,
-    ):
-        key.update(array.tobytes())
-    return Path(f"{job.kind}-{key.hexdigest()[:20]}")
 
 
 def network(job: Job) -> Fit:

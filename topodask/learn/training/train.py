@@ -86,7 +86,7 @@ def train(
     test_fraction
         The share held out: by default 0.2, and 0.1 for a network, which takes as much again for validation.
     checkpoint
-        The folder in which a network keeps its progress; by default the cache.
+        The folder in which a network or XGBoost keeps its progress; by default the cache.
     **settings
         The kind's own, as the manual's "Models" and "Networks" list them.
 

@@ -10,8 +10,9 @@ from typing import Any
 import dask
 import distributed
 
+from ...dask_internals import is_cancelled
 from ...errors import TopodaskError
-from ...resources import current_client
+from ...resources import current_client, current_worker
 
 _submitting = threading.Lock()
 
@@ -32,6 +33,12 @@ def sending_models() -> Iterator[None]:
         return
     with _submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
         yield
+
+
+def stop_if_cancelled(kind: str) -> None:
+    """In a training's task. An abandoned one would hold its worker, or its GPU, for hours."""
+    if current_worker() and is_cancelled():
+        raise TopodaskError(f"training {kind} was cancelled")
 
 
 def compute_with_model(collection: Any) -> Any:
