@@ -18,7 +18,8 @@ from timing import show
 
 import topodask as td
 from topodask import background
-from topodask.learn.networks.network import as_pairs, require_keras
+from topodask.learn.networks.loading import load_keras
+from topodask.learn.networks.network import as_pairs
 from topodask.learn.training.kinds import KINDS, check_options, load
 from topodask.learn.training.rows import coefficients
 
@@ -33,7 +34,7 @@ ON_THE_GPU = {"resources": {"GPU": 1}, "pure": False}
 
 
 def sees_a_gpu():
-    require_keras()
+    load_keras()
     from topodask.learn.networks.layers import has_gpu
 
     return has_gpu()

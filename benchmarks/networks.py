@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from timing import cpu_seconds, show
 
-from topodask.learn.networks.network import CVNN, require_keras
+from topodask.learn.networks.loading import load_keras
+from topodask.learn.networks.network import CVNN
 from topodask.learn.networks.spool import Spool
 from topodask.learn.training.kinds import check_options
 from topodask.sphere.harmonics import from_real, real_size
 
-require_keras()  # the peer gets the same settings of TensorFlow
+load_keras()  # the peer gets the same settings of TensorFlow
 
 from topodask.learn.networks import fit  # noqa: E402
 

@@ -39,7 +39,7 @@ services:
     <<: *topodask
     command: >
       dask worker tls://scheduler:8786 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
-      --worker-class topodask.cluster.openssl.Worker
+      --worker-class topodask.cluster.worker.Worker
     environment:
       <<: *tls
       NUMBA_NUM_THREADS: "1"  # Dask itself keeps BLAS and OpenMP to one thread

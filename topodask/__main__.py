@@ -1,6 +1,6 @@
 """`python -m topodask`, for job scripts, where the command may not be on the PATH."""
 
-from .cli import main
+from .cli import launch
 
 if __name__ == "__main__":
-    main(prog_name="topodask")
+    launch()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..errors import TopodaskError
-from . import clusters, covariance, skies, studies
+from . import clusters, covariance, process, skies, studies
 
 
 class _Commands(click.Group):
@@ -30,3 +30,9 @@ def main() -> None:
 
 for _command in (*clusters.COMMANDS, *covariance.COMMANDS, *skies.COMMANDS, *studies.COMMANDS):
     main.add_command(_command)
+
+
+def launch() -> None:
+    """The program's entry point."""
+    process.collect_garbage_seldom()
+    main(prog_name="topodask", obj=process.OWN_PROCESS)

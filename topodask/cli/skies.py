@@ -8,6 +8,7 @@ import click
 
 from ..errors import InputError, real_number, whole_number
 from .covariance import read_cosmology
+from .process import give_workers_a_head_start
 from .reading import given, reading_options
 
 _PATH = click.Path(path_type=Path)
@@ -53,6 +54,7 @@ def search(
     \b
       topodask search COM_CMB_IQU-smica_2048_R3.00_full.fits --fwhm 5 --mask mask.fits
     """
+    give_workers_a_head_start(cluster)
     import dask
     from distributed import progress
 

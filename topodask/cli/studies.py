@@ -6,6 +6,7 @@ import click
 
 from ..errors import InputError, one_of
 from ..study.presets import PRESETS
+from .process import give_workers_a_head_start
 
 _PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
 
@@ -85,6 +86,7 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
 @click.option("--quiet", is_flag=True, help="Print nothing but errors.")
 def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None:
     """Run a STUDY (a YAML file or a preset), or resume it, and write its report."""
+    give_workers_a_head_start(cluster)
     from ..cluster.connect import connect
     from ..study.folder import StudyFolder
     from ..study.load import load_study

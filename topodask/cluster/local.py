@@ -17,15 +17,15 @@ from distributed.core import Status
 from ..errors import InputError
 from ..resources import LOOPBACK
 from .dashboard import status_page
-from .openssl import Worker
 from .profile import Profile
 from .scheduler import scheduler_options
 from .scratch import private_scratch
 from .settings import thread_environment
+from .worker import Worker
 
 
 @contextmanager
-def _spawning(variables: list[str]) -> Iterator[None]:
+def spawning(variables: list[str]) -> Iterator[None]:
     """Keep a spawned process from running the user's script, and our environment from keeping `variables`."""
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)
@@ -77,7 +77,7 @@ class _ScriptSafeNanny(Nanny):
         # Nannies start side by side: the first one in opens the context, and the last one out closes it.
         shared = _ScriptSafeNanny
         if not shared._starting:
-            shared._context.enter_context(_spawning(list(self.pre_spawn_env)))
+            shared._context.enter_context(spawning(list(self.pre_spawn_env)))
         shared._starting += 1
         try:
             return await super().instantiate()

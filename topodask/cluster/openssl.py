@@ -8,8 +8,6 @@ scheduler, worker or client would lose every connection that it has.
 import contextlib
 import ssl
 
-import distributed
-
 _UNUSED_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -30,7 +28,3 @@ class _Socket(ssl.SSLSocket):
 
 
 ssl.SSLContext.sslsocket_class = _Socket
-
-
-class Worker(distributed.Worker):
-    """Dask's worker. A process that is given this class imports this module."""

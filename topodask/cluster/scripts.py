@@ -75,7 +75,7 @@ def log_path(logs: Path, role: str, job_id: str) -> Path:
 def worker_script(options: JobOptions, folder: ClusterFolder, pool: str, address: str) -> str:
     """The script of a pool's jobs. Their workers are named POOL-JOB, or POOL-JOB-NUMBER."""
     arguments = ["--dashboard-address", f"{LOOPBACK}:0", "--no-dashboard"]
-    arguments += ["--worker-class", f"{__package__}.openssl.Worker"]
+    arguments += ["--worker-class", f"{__package__}.worker.Worker"]
     arguments += ["--resources", "GPU=1"] if pool == "gpu" else []
     # Given no host, a worker listens on every interface, even when its scheduler keeps to loopback.
     if address.startswith("tls://127.") and "interface" not in options.jobqueue:

@@ -5,6 +5,7 @@ C = 1 + G D Gᵀ, where D is the manifold's whitened covariance less 1, and the 
 sky that the instrument keeps. So ln Λ = −½ yᵀ(C⁻¹ − 1)y − ½ ln det C, as in docs/methods.md.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -107,7 +108,7 @@ class SkyLikelihood:
             least = _MAY_BE_SINGULAR * self.cosmology.lss_diameter
             for manifold in manifolds:
                 if manifold.group(self.cosmology).nearest_clone() < least:
-                    self.form(manifold)
+                    _require_regular(self, manifold)
 
     def cost(self, manifolds: Sequence[Manifold], skies: int, *, orientation_known: bool) -> Cost:
         """Roughly what it takes to score so many skies against these manifolds."""
@@ -122,3 +123,8 @@ class SkyLikelihood:
         if not self.is_exact:
             memory += _MATRICES_HELD * self.matrix_bytes
         return Cost(len(manifolds) * _SECONDS_TO_PREPARE + scoring.seconds, memory + scoring.memory)
+
+
+@functools.lru_cache(maxsize=1024)  # a study asks in its plan, and again in each stage
+def _require_regular(likelihood: SkyLikelihood, manifold: Manifold) -> None:
+    likelihood.form(manifold)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..aliases import Array, Arrays, Floats, Integers
+from ..aliases import Array, Arrays, Floats
 from ..sphere.harmonics import alm_size
 
 # An orientation scan takes milliseconds a sky, so a whole chunk would keep other workers idle.
@@ -85,17 +85,11 @@ class Classifier(abc.ABC):
                 self._estimator = self.build()
         return self._estimator
 
-    # The rest is what dask-ml and Dask ask of an estimator that goes into a graph.
-
-    @property
-    def classes_(self) -> Integers:
-        return np.arange(self.design.n_classes)
-
-    def predict_proba(self, rows: Array) -> Floats:
-        """(n, class) for flattened skies (n, field × lm)."""
-        if not len(rows):
+    def predict_proba(self, alm: Array) -> Floats:
+        """`probabilities` in double precision, for a block that may be empty."""
+        if not len(alm):
             return np.empty((0, self.design.n_classes))
-        return np.asarray(self.probabilities(rows.reshape(-1, *self.design.sky_shape)), np.float64)
+        return np.asarray(self.probabilities(alm), np.float64)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"design": self.design, "arrays": self.arrays, "_token": self._token}
@@ -104,5 +98,4 @@ class Classifier(abc.ABC):
         return self._token
 
     def __sizeof__(self) -> int:
-        # Past 1 MB Dask makes an argument a task of its own, so a worker receives and builds it once.
-        return 2**20 + sum(array.nbytes for array in self.arrays.values())
+        return sum(array.nbytes for array in self.arrays.values())

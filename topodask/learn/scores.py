@@ -98,13 +98,15 @@ def _accuracy(correct: NDArray[np.bool_], parents: Array) -> dict[str, Any]:
 
 
 def _roc(is_class: NDArray[np.bool_], probability: Array) -> dict[str, Any]:
-    from sklearn.metrics import auc, roc_curve
-
-    false_alarm, detection, _ = roc_curve(is_class, probability)
+    """As scikit-learn's `roc_curve`, whose import would take a third of a small study's time."""
+    _, level = np.unique(-probability, return_inverse=True)
+    false_alarm, detection = (
+        np.cumsum(np.bincount(level + 1, rows)) / rows.sum() for rows in (~is_class, is_class)
+    )
     return {
         "false_alarm": _FALSE_ALARMS.tolist(),
         "detection": np.interp(_FALSE_ALARMS, false_alarm, detection).tolist(),
-        "auc": float(auc(false_alarm, detection)),
+        "auc": float(np.trapezoid(detection, false_alarm)),
     }
 
 

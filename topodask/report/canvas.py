@@ -3,11 +3,16 @@
 import io
 import math
 import textwrap
+import threading
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 # Figures of more classes than this show the first ones, and say so; tables show all.
@@ -30,6 +35,8 @@ STYLE: Any = {
 }
 _DPI = 130
 
+_styling = threading.Lock()  # matplotlib has one style for all threads
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -40,11 +47,25 @@ class Picture:
     png: bytes
 
 
-def picture(name: str, caption: str, figure: Figure) -> Picture:
-    """Render `figure`."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
-    return Picture(name, caption, buffer.getvalue())
+@dataclass(frozen=True)
+class Sketch:
+    """A figure that is yet to be drawn, by any process."""
+
+    name: str
+    caption: str
+    draw: Callable[[], Figure]
+
+    def render(self) -> Picture:
+        """Draw it in the reports' style, whatever the user's own is."""
+        buffer = io.BytesIO()
+        with _styling, matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+            # A name in a script that the font lacks is still right in the page's tables.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = self.draw()
+            figure.set_dpi(_DPI)
+            # `savefig` would draw it twice.
+            FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
+        return Picture(self.name, self.caption, buffer.getvalue())
 
 
 def panels(count: int, *, width: float, height: float, columns: int = 4) -> tuple[Figure, list[Axes]]:

@@ -1,7 +1,8 @@
 """Figures of an experiment: confusion matrices, ROC and calibration, importance, training."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..aliases import Record
-from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
+from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
 
 _MAX_ROC_CLASSES = 8
 _MIN_BIN_ROWS = 20
@@ -25,7 +26,7 @@ _CAPTIONS = {
 }
 
 
-def experiment_pictures(experiment: Record) -> Iterator[Picture]:
+def experiment_sketches(experiment: Record) -> Iterator[Sketch]:
     """Every figure that the experiment's models allow."""
     scored = [{"name": model["name"], "scores": model["scores"]} for model in experiment["models"]]
     tested = [
@@ -44,10 +45,15 @@ def experiment_pictures(experiment: Record) -> Iterator[Picture]:
         (networks, "training", _histories),
     ):
         if shown:
-            figure = draw(shown)
-            if warnings := leak_warnings(experiment):
-                figure.suptitle(label(f"LEAKY: {', '.join(warnings)}", 70), color=COLOURS[1], weight="bold")
-            yield picture(f"{experiment['slug']}-{name}", _CAPTIONS[name], figure)
+            marked = partial(_marked, draw, shown, leak_warnings(experiment))
+            yield Sketch(f"{experiment['slug']}-{name}", _CAPTIONS[name], marked)
+
+
+def _marked(draw: Callable[[list[Record]], Figure], models: list[Record], warnings: list[str]) -> Figure:
+    figure = draw(models)
+    if warnings:
+        figure.suptitle(label(f"LEAKY: {', '.join(warnings)}", 70), color=COLOURS[1], weight="bold")
+    return figure
 
 
 def leak_warnings(experiment: Record) -> list[str]:

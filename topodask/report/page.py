@@ -1,50 +1,51 @@
 """The report's page."""
 
 import base64
-import contextlib
 import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib.style
 
 from ..files import atomic_path
+from ..resources import current_capacity, current_client
 from ..wording import duration
-from .canvas import STYLE, Picture
+from .canvas import Picture, Sketch
 from .figure_files import write_figures
-from .model_figures import experiment_pictures, leak_warnings
-from .sky_figures import dataset_pictures
-from .sweep_figures import sweep_pictures
+from .model_figures import experiment_sketches, leak_warnings
+from .sky_figures import dataset_sketches
+from .sweep_figures import sweep_sketches
 
 
 def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Path:
     """Write a study's report."""
-    with drawing():
-        datasets = [(entry, list(dataset_pictures(entry))) for entry in results["datasets"]]
-        experiments = [(entry, list(experiment_pictures(entry))) for entry in results["experiments"]]
-        sweeps = list(sweep_pictures(results["experiments"]))
-    pictures = sweeps + [one for _, many in datasets + experiments for one in many]
+    datasets, experiments = results["datasets"], results["experiments"]
+    sections = render(
+        [
+            sweep_sketches(experiments),
+            *map(dataset_sketches, datasets),
+            *map(experiment_sketches, experiments),
+        ]
+    )
+    sweeps, *others = sections
     return write_page(
         folder,
         "page.html",
-        pictures,
+        [picture for section in sections for picture in section],
         results=results,
-        datasets=datasets,
-        experiments=experiments,
+        datasets=list(zip(datasets, others[: len(datasets)], strict=True)),
+        experiments=list(zip(experiments, others[len(datasets) :], strict=True)),
         sweeps=sweeps,
     )
 
 
-@contextlib.contextmanager
-def drawing() -> Iterator[None]:
-    """Draw in the reports' style, whatever the user's own is."""
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        # A name in a script that the font lacks is still right in the page's tables.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+def render(sections: Iterable[Iterable[Sketch]]) -> list[list[Picture]]:
+    """Draw each section's figures: on this machine's workers, but never after a wait in a site's queue."""
+    client = current_client()
+    if client is None or not current_capacity().is_here:
+        return [[sketch.render() for sketch in section] for section in sections]
+    return client.gather([client.map(Sketch.render, list(section), pure=False) for section in sections])
 
 
 def write_page(

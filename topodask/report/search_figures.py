@@ -1,6 +1,7 @@
 """Figures of a search: the score against size, the best orientation, and the simulations."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -11,41 +12,41 @@ from scipy.spatial.transform import Rotation
 
 from ..aliases import Array, Floats
 from ..sphere.spectra import band_powers
-from .canvas import COLOURS, Picture, label, panels, picture
+from .canvas import COLOURS, Sketch, label, panels
 from .sky_figures import mollweide
 
 
-def search_pictures(
+def search_sketches(
     found: xr.Dataset,
     best: int,
     alm: Array,
     clones: Floats,
     cover: Floats | None,
     spectra: dict[str, Floats],
-) -> Iterator[Picture]:
+) -> Iterator[Sketch]:
     """Every figure of one sky's search.
 
     `cover` holds the combined scores of the simulations, if any, and `spectra` the measured spectra
     (sky, field, field, ℓ) of some skies of each hypothesis.
     """
     bands = " The bands hold 90% of the simulated skies." if cover is not None else ""
-    yield picture("sizes", f"The {_name(found)} at each size tried.{bands}", _sizes(found))
-    yield picture(
+    yield Sketch("sizes", f"The {_name(found)} at each size tried.{bands}", partial(_sizes, found))
+    yield Sketch(
         "spectrum",
         "The sky's spectrum, with the beam divided out and nothing else undone. The bands hold 95% of the"
         " skies of the covering space and of the best size, seen through the same mask and noise.",
-        _spectrum(found, spectra),
+        partial(_spectrum, found, spectra),
     )
-    yield picture(
+    yield Sketch(
         "orientation",
         f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}:"
         " the directions of the observer's nearest clones, and the circles that would match if they lie near"
         " enough. Every sky has a best orientation, so this is no evidence.",
-        _orientation(alm, clones),
+        partial(_orientation, alm, clones),
     )
     if cover is not None:
         caption = "The sky among the covering space's simulations, with all sizes combined."
-        yield picture("simulations", caption, _simulations(found, cover))
+        yield Sketch("simulations", caption, partial(_simulations, found, cover))
 
 
 def _name(found: xr.Dataset) -> str:

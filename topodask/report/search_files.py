@@ -23,8 +23,8 @@ from ..skies import schema
 from ..skies.instrument.observe import response_of
 from ..skies.instrument.response import describe
 from ..sphere.rotation import euler_to_matrix
-from .page import drawing, write_page
-from .search_figures import search_pictures
+from .page import render, write_page
+from .search_figures import search_sketches
 
 _OUTPUTS = ("report.html", "results.json", "results.nc")
 _SHOWN_CLONES = 12
@@ -92,10 +92,9 @@ def write_search(
     }
     conclusions = _conclusions(results)
     cover = combined(found["cover_scores"].values) if "cover_scores" in found else None
-    with drawing():
-        temperature = np.atleast_2d(sky.alm.values[0])[0]
-        simulated = {name: hypothesis.simulated_spectra() for name, hypothesis in hypotheses.items()}
-        pictures = list(search_pictures(found, best, temperature, clones, cover, simulated))
+    temperature = np.atleast_2d(sky.alm.values[0])[0]
+    simulated = {name: hypothesis.simulated_spectra() for name, hypothesis in hypotheses.items()}
+    (pictures,) = render([search_sketches(found, best, temperature, clones, cover, simulated)])
     write_json(folder / "results.json", results)
     with atomic_path(folder / "results.nc") as temporary:
         result.to_netcdf(temporary, engine="netcdf4")

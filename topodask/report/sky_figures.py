@@ -1,6 +1,7 @@
 """Figures of a dataset: spectra, coefficients, covariances and maps."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import ducc0
@@ -14,24 +15,24 @@ from numpy.typing import NDArray
 
 from ..aliases import Array, Arrays, Floats
 from ..sphere.harmonics import healpy_index, healpy_lm, lmax_of, ordering_index, real_lm
-from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
+from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
 
 _PARTS = ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1]))
 
 
-def dataset_pictures(dataset: dict[str, Any]) -> Iterator[Picture]:
+def dataset_sketches(dataset: dict[str, Any]) -> Iterator[Sketch]:
     """Every figure of a dataset."""
     names = [entry["name"] for entry in dataset["classes"]]
     note = f" The first {MAX_CLASSES} of {len(names)} classes." if len(names) > MAX_CLASSES else ""
     arrays = dataset["arrays"]
     for name, draw, caption in _FIGURES:
-        yield picture(f"{dataset['slug']}-{name}", caption + note, draw(arrays, names[:MAX_CLASSES]))
+        yield Sketch(f"{dataset['slug']}-{name}", caption + note, partial(draw, arrays, names[:MAX_CLASSES]))
     first_of: dict[tuple[str, ...], int] = {}
     for index, entry in enumerate(dataset["classes"][:MAX_CLASSES]):
         first = first_of.setdefault(tuple(entry["manifolds"]), index)
         if entry["method"] != dataset["classes"][first]["method"]:
-            figure = _generators(arrays, names, first, index)
-            yield picture(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, figure)
+            draw = partial(_generators, arrays, names, first, index)
+            yield Sketch(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, draw)
 
 
 def _spectra(arrays: Arrays, names: list[str]) -> Figure:

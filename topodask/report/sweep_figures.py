@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 from ..aliases import Record
 from ..files import slug
 from ..wording import as_text
-from .canvas import COLOURS, MAX_CLASSES, Picture, label, panels, picture
+from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
 from .model_figures import leak_warnings
 
 _AXIS_NAMES = {"n": "skies in all (training and test)", "lmax": "ℓmax"}
 
 
-def sweep_pictures(experiments: list[Record]) -> Iterator[Picture]:
+def sweep_sketches(experiments: list[Record]) -> Iterator[Sketch]:
     """A figure for each numeric variable of each sweep, and a panel for each value of the others."""
     groups = defaultdict(list)
     for experiment in experiments:
@@ -32,7 +33,9 @@ def sweep_pictures(experiments: list[Record]) -> Iterator[Picture]:
                 caption = (
                     f"Accuracy against {variable} in “{group}”, with 95% intervals. Stars are published."
                 )
-                yield picture(f"{slug(group)}-against-{slug(variable)}", caption, _sweep(members, variable))
+                yield Sketch(
+                    f"{slug(group)}-against-{slug(variable)}", caption, partial(_sweep, members, variable)
+                )
 
 
 def _sweep(members: list[Record], variable: str) -> Figure:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import xarray as xr
 
 from ..inference.scoring import Scorer
-from ..learn.networks.network import require_keras
+from ..learn.networks.loading import require_keras
 from ..learn.networks.weights import require_weights
 from ..learn.training.checks import require_trainable
 from ..learn.training.kinds import KINDS, check_options

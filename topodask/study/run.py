@@ -5,11 +5,12 @@ from typing import Any
 
 from ..files import atomic_path, write_json
 from ..resources import current_client
-from .load import StudySource, dump_study
+from .load import StudySource, dump_study, load_study
 from .plan import Plan, plan_study, require_compatible
 from .progress import Display
 from .results import collect, without_arrays
 from .stages import run_stages
+from .warm_up import WarmUp
 
 
 def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False) -> dict[str, Any]:
@@ -38,6 +39,8 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
     >>> td.run(study, out="tiny", quiet=True)["datasets"][0]["path"]
     'datasets/skies'
     """
+    study = load_study(study)
+    warm_up = WarmUp(study)
     plan = plan_study(study, out)
     plan.require_fit()
     folder, client = plan.folder, current_client()
@@ -50,6 +53,8 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
         _write_manifest(plan, {})
         with atomic_path(folder.study_path) as temporary:
             temporary.write_text(dump_study(plan.study), encoding="utf-8")
+        if plan.remaining:
+            warm_up.finish()
         run_stages(
             [step.stage for step in plan.steps],
             folder,

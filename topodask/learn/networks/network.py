@@ -1,27 +1,16 @@
 """A trained network as plain arrays. Keras loads only when one is built."""
 
-import importlib.util
-import os
 import threading
 from typing import Any
 
 import numpy as np
 
 from ...aliases import Array, Arrays, Singles
-from ...errors import TopodaskError
 from ..classifier import Classifier, Design, Importance
+from .loading import load_keras
 
 # A prediction already uses the whole thread budget, or the whole GPU.
 _predicting = threading.Lock()
-
-
-def require_keras() -> None:
-    """Call this before Keras is imported."""
-    if importlib.util.find_spec("keras") is None:
-        raise TopodaskError("the networks need Keras: pip install 'topodask[networks]', or 'topodask[gpu]'")
-    # TensorFlow takes oneDNN only on CPUs with AVX-512, though it makes others up to four times as fast.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 
 def as_pairs(alm: Array) -> Singles:
@@ -57,7 +46,7 @@ class Network(Classifier):
 
     @classmethod
     def untrained(cls, design: Design, spectra: Array) -> Any:
-        require_keras()
+        load_keras()
         from . import architectures
 
         return getattr(architectures, cls.architecture)(design, spectra)

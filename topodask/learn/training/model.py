@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -33,12 +34,19 @@ _SCORES = ("scores", "training_scores")
 
 def probabilities(classifier: Classifier, alm: da.Array) -> Floats:
     """(n, class) for lazy skies (n, field, lm), block by block on the workers."""
-    from dask_ml.wrappers import ParallelPostFit
-
     if classifier.design.scans:
         alm = alm.rechunk({0: SCANS_A_TASK})
-    spread = ParallelPostFit(classifier, predict_proba_meta=np.empty((0, 0)))
-    return compute_with_model(spread.predict_proba(alm.reshape(len(alm), -1)))
+    found = da.blockwise(
+        Classifier.predict_proba,
+        "nc",
+        *(dask.delayed(classifier, traverse=False), None),  # so a worker receives and builds it once
+        *(alm, "nfl"),
+        new_axes={"c": classifier.design.n_classes},
+        concatenate=True,
+        token="predict",
+        meta=np.empty((0, 0)),
+    )
+    return compute_with_model(found)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)

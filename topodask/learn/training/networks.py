@@ -16,7 +16,7 @@ from ...resources import current_capacity, current_client
 from ...skies import schema
 from ...sphere.spectra import measured_spectra
 from ..classifier import Design
-from ..networks.network import require_keras
+from ..networks.loading import load_keras
 from ..networks.progress import Progress
 from ..networks.spool import Spool
 from .job import Fit, Job
@@ -46,7 +46,7 @@ class _Training:
         self.parts = job.truth, *map(np.flatnonzero, masks)
 
     def __call__(self, *blocks: Array) -> Fit:
-        require_keras()
+        load_keras()
         from ..networks.fit import Parts, fit
 
         scratch = distributed.get_worker().local_directory if self.on_worker else None

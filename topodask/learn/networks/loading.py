@@ -1,0 +1,43 @@
+"""Loading Keras, without TensorFlow's notices."""
+
+import importlib.util
+import os
+import re
+import sys
+import tempfile
+import threading
+
+from ...errors import TopodaskError
+
+_STDERR = 2
+_NOTICE = re.compile(rb"^(I0000 |WARNING: All log messages before absl).*\n", re.MULTILINE)
+
+_loading = threading.Lock()
+
+
+def require_keras() -> None:
+    if importlib.util.find_spec("keras") is None:
+        raise TopodaskError("the networks need Keras: pip install 'topodask[networks]', or 'topodask[gpu]'")
+
+
+def load_keras() -> None:
+    """Call this before Keras is imported."""
+    require_keras()
+    # TensorFlow takes oneDNN only on CPUs with AVX-512, though it makes others up to four times as fast.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+    with _loading:
+        if "keras" not in sys.modules:
+            _import_quietly()
+
+
+def _import_quietly() -> None:
+    """TensorFlow's C++ prints some notices before it reads its log level. All other lines are passed on."""
+    with os.fdopen(os.dup(_STDERR), "wb") as terminal, tempfile.TemporaryFile() as printed:
+        os.dup2(printed.fileno(), _STDERR)
+        try:
+            import keras  # noqa: F401
+        finally:
+            os.dup2(terminal.fileno(), _STDERR)
+            printed.seek(0)
+            terminal.write(_NOTICE.sub(b"", printed.read()))
