@@ -25,7 +25,7 @@ test: $(INSTALLED)
 	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow'
 
 test-slow: $(INSTALLED)
-	$(PYTEST) --numprocesses 2 -m slow
+	$(PYTEST) --numprocesses 2 --dist loadgroup -m slow
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .

@@ -16,7 +16,6 @@ dependencies:
   - dask-ml
   - distributed<2026.12
   - ducc0
-  - filelock
   - healpy
   - jinja2
   - lazy-loader

@@ -4,5 +4,6 @@ local:
   # workers: 4
   # threads: 1        # of each worker, for BLAS, Numba, CAMB, XGBoost and TensorFlow alike
   # memory: 8GB       # of each worker
+  # gpus: 0           # default: all, each for one worker
 
 dashboard_port: 8787

@@ -4,9 +4,9 @@ slurm:                  # dask-jobqueue's options, for one job
   # partition: compute
   # account: "my-project"
   cores: 2
-  memory: 6GiB
+  memory: 7GiB
   walltime: "01:00:00"
-  # interface: ib0      # the network between the nodes; default: where the host name points
+  # interface: ib0      # the network between the nodes; default: the one that faces them
   # prologue:
   #   - module load python
   minimum_jobs: 0
@@ -16,7 +16,13 @@ gpu:                    # what differs for a GPU job, which is asked for only wh
   # partition: gpu
   gres: "gpu:1"
   cores: 2
-  memory: 5GiB          # the paper's networks at full size want 32GiB
+  memory: 10GiB
+  walltime: "04:00:00"
+  maximum_jobs: 4
+
+large:                  # what differs for a job of one worker, asked for only while a training needs more memory
+  cores: 4
+  memory: 32GiB
   walltime: "04:00:00"
   maximum_jobs: 4
 

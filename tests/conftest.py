@@ -31,6 +31,8 @@ KEPT = kept_folder()
 # As topodask sets it, since tests import Keras first. Otherwise a worker would round unlike this process.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # the tests are the same on a machine with a GPU
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 

@@ -12,26 +12,29 @@ from distributed.protocol import pickle
 from distributed.scheduler import DEFAULT_EXTENSIONS, Scheduler, TaskState, WorkerState
 from distributed.stealing import WorkStealing
 
-
-def needs_gpu(task: TaskState) -> bool:
-    return "GPU" in (task.resource_restrictions or ())
+from .resources import GPU, LARGE
 
 
-def waiting_tasks(scheduler: Scheduler, *, gpu: bool) -> list[TaskState]:
+def resource_of(task: TaskState) -> str | None:
+    """The resource by which a task asks for a pool, if it does."""
+    return next((name for name in task.resource_restrictions or () if name in (GPU, LARGE)), None)
+
+
+def waiting_tasks(scheduler: Scheduler, resource: str | None) -> list[TaskState]:
     """The tasks of one kind that are ready and have no worker. Dask queues none that asks for a resource."""
-    queued = () if gpu else scheduler.queued
-    return [*queued, *(task for task in scheduler.unrunnable if needs_gpu(task) == gpu)]
+    queued = () if resource else scheduler.queued
+    return [*queued, *(task for task in scheduler.unrunnable if resource_of(task) == resource)]
 
 
-def assigned_tasks(workers: Iterable[WorkerState], *, gpu: bool) -> list[TaskState]:
+def assigned_tasks(workers: Iterable[WorkerState], resource: str | None) -> list[TaskState]:
     """The tasks of one kind that these workers have been given."""
-    return [task for worker in workers for task in worker.processing if needs_gpu(task) == gpu]
+    return [task for worker in workers for task in worker.processing if resource_of(task) == resource]
 
 
-def running_times(workers: Iterable[WorkerState], *, gpu: bool) -> Iterator[tuple[TaskState, float]]:
+def running_times(workers: Iterable[WorkerState], resource: str | None) -> Iterator[tuple[TaskState, float]]:
     """The tasks of one kind that these workers are running, each with its seconds so far."""
     running = (pair for worker in workers for pair in worker.executing.items())
-    return ((task, seconds) for task, seconds in running if needs_gpu(task) == gpu)
+    return ((task, seconds) for task, seconds in running if resource_of(task) == resource)
 
 
 def fail_tasks(scheduler: Scheduler, tasks: Iterable[TaskState], error: Exception) -> None:

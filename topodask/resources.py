@@ -4,10 +4,11 @@ import math
 import os
 import resource
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .cost import Cost
 from .errors import InputError
 from .wording import size_text
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 METADATA_KEY = "topodask"
 """Where a topodask cluster's scheduler states the capacity that it can grow to."""
 LOOPBACK = "127.0.0.1"
+GPU, LARGE = "GPU", "LARGE"
+"""Dask's resources of a worker that has a GPU, and of one that has a large job to itself."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,19 @@ class Capacity:
     gpu: bool = False  # whether there are GPU workers besides
     is_here: bool = False  # whether the workers run on this machine, and so with its libraries
     is_cluster: bool = True
+    large_memory: float = 0  # of the large workers that there are besides
 
     def require(self, what: str, nbytes: float, remedy: str = "") -> None:
         """Refuse a task that no worker has the memory for."""
         if nbytes > self.memory:
             limit = f"{'a worker has' if self.is_cluster else 'the limit is'} {size_text(self.memory)}"
             raise _refusal(what, f"{size_text(nbytes)} of memory", limit, remedy)
+
+    def resources_for(self, what: str, cost: Cost, remedy: str = "") -> dict[str, int]:
+        """What work must ask of Dask to find room, or its refusal. A single task may have a large worker."""
+        most = max(self.memory, self.large_memory) if cost.one_task else self.memory
+        replace(self, memory=most).require(what, cost.memory, remedy)
+        return {LARGE: 1} if cost.memory > self.memory else {}
 
 
 def current_client() -> "Client | None":
@@ -68,7 +78,7 @@ def current_capacity() -> Capacity:
         workers=max(1, len(workers)),
         threads=1,  # its tasks share a worker's threads, so each keeps to one
         memory=max((worker["memory_limit"] or math.inf for worker in workers), default=math.inf),
-        gpu=any("GPU" in worker["resources"] for worker in workers),
+        gpu=any(GPU in worker["resources"] for worker in workers),
         is_here={worker["host"] for worker in workers} == {LOOPBACK},
     )
 
@@ -97,7 +107,8 @@ def idle_threads() -> int:
     host = workers[worker.address]["host"]
     neighbours = [address for address, other in workers.items() if other["host"] == host]
     idle = sum(not tasks for tasks in client.processing(neighbours).values())
-    return max(0, min(idle * threads, CPU_COUNT - threads))
+    own = int(os.getenv("OMP_NUM_THREADS") or threads)  # a large worker has more than the others
+    return max(0, min(idle * threads, CPU_COUNT - own))
 
 
 def require_disk(what: str, folder: Path, nbytes: float, remedy: str = "") -> None:

@@ -17,7 +17,7 @@ from distributed import Security, get_client, rpc, worker_client
 import topodask as td
 from topodask.cluster import service
 from topodask.cluster.folder import ClusterFolder
-from topodask.cluster.scratch import JOB_LINES, private_scratch
+from topodask.cluster.scratch import job_lines, private_scratch
 
 # As a site's configuration may, this adds the pages that retire workers.
 PROFILE = """
@@ -114,13 +114,23 @@ def scratch_of_a_local_cluster(temporary):
 
 
 def scratch_of_a_job(temporary):
-    script = "\n".join([*JOB_LINES, 'printf %s "$TMPDIR"'])
+    script = "\n".join([*job_lines(None), 'printf %s "$scratch"'])
     return Path(
         subprocess.check_output(["sh", "-c", script], env=os.environ | {"TMPDIR": temporary}, text=True)
     )
 
 
-@pytest.mark.parametrize("scratch", [scratch_of_a_local_cluster, scratch_of_a_job])
+def scratch_in_a_local_directory_of_all_users(temporary):
+    temporary.chmod(0o1777)
+    script = "\n".join([*job_lines('"$SHARED"'), 'printf %s "$scratch"'])
+    return Path(
+        subprocess.check_output(["sh", "-c", script], env=os.environ | {"SHARED": temporary}, text=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "scratch", [scratch_of_a_local_cluster, scratch_of_a_job, scratch_in_a_local_directory_of_all_users]
+)
 def test_the_scratch_folder_is_the_users_own(scratch, out):
     out.mkdir()
     first = scratch(out)

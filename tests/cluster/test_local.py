@@ -12,6 +12,9 @@ from distributed import Client, Event, Security, wait
 
 import topodask as td
 from topodask.cluster.folder import ClusterFolder
+from topodask.cluster.gpus import local_gpus
+from topodask.cluster.profile import LocalWorkers
+from topodask.resources import current_capacity
 
 SCRIPT = """
 import json, os, signal, sys, psutil, topodask as td
@@ -39,6 +42,16 @@ def profile(tmp_path):
     return path
 
 
+@pytest.fixture
+def two_gpus(tmp_path, monkeypatch):
+    (program := tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\necho "GPU 0: A100 (UUID: GPU-a)"; echo "GPU 1: A100 (UUID: GPU-b)"'
+    )
+    program.chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
 def test_a_plain_script_gets_loopback_ports_and_one_thread_budget(tmp_path, profile):
     (tmp_path / "script.py").write_text(SCRIPT)
     greedy = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "2")
@@ -54,6 +67,65 @@ def test_a_plain_script_gets_loopback_ports_and_one_thread_budget(tmp_path, prof
     assert set(seen["pools"]) == {1}
     assert seen["own"] == "2"  # the script's own environment is as it was
     assert (seen["workers"], seen["memory"], seen["gpu"]) == (1, 2 * 10**9, False)
+
+
+@pytest.mark.parametrize(
+    ("visible", "most", "given"),
+    [
+        (None, None, ["0", "1"]),
+        (None, 1, ["0"]),
+        (None, 0, []),
+        ("3, GPU-8932f937,-1,2", None, ["3", "GPU-8932f937"]),
+        ("0,1,2,3", None, ["0", "1", "2"]),
+        ("", None, []),
+    ],
+)
+def test_which_gpus_the_workers_get(two_gpus, monkeypatch, visible, most, given):
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert local_gpus(LocalWorkers(workers=3, gpus=most)) == given
+
+
+def test_each_gpu_shows_to_one_worker(two_gpus, profile):
+    profile.write_text("local: {workers: 3, threads: 1}\ndashboard_port: 0\n")
+    with td.connect(profile) as client:
+        visible = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+        workers = client.scheduler_info()["workers"]
+        seen = {visible[address]: worker["resources"] for address, worker in workers.items()}
+        assert seen == {"0": {"GPU": 1}, "1": {"GPU": 1}, "-1": {}}
+        assert current_capacity().gpu
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+
+
+def test_the_commands_workers_are_forked_with_their_own_threads_and_libraries(
+    topodask, profile, tmp_path, monkeypatch
+):
+    (tmp_path / "preload.py").write_text(
+        "import json, os, sys, threadpoolctl\n"
+        "pools = [pool['num_threads'] for pool in threadpoolctl.threadpool_info()]\n"
+        "print(json.dumps([pools, 'topodask.study.run' in sys.modules]), file=open('seen.json', 'w'))\n"
+    )
+    profile.write_text(
+        profile.read_text() + f"dask: {{distributed.worker.preload: ['{tmp_path}/preload.py']}}"
+    )
+    (tmp_path / "study.yaml").write_text("seed: 1\ndatasets: {a: {lmax: 4, n: 4, classes: {cover: E18}}}")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    assert not topodask("run", "study.yaml", "--out", "out", "--cluster", profile).stderr
+    pools, was_imported = json.loads((tmp_path / "seen.json").read_text())
+    assert (set(pools), was_imported) == ({1}, sys.platform == "linux")
+
+
+def test_a_worker_near_its_limit_hands_back_what_was_freed(profile, until):
+    def fragment():
+        arrays = [bytearray(b"x") * (10**5 if number % 2 else 10**7) for number in range(200)]
+        return arrays[1::2]  # each pins the gigabyte's next piece
+
+    with td.connect(profile) as client:
+        kept = client.submit(fragment)
+        wait(kept)
+        until(
+            lambda: client.submit(lambda: psutil.Process().memory_info().rss, pure=False).result() < 8e8, 20
+        )
 
 
 def test_a_task_that_kills_every_worker_fails_in_one_line(profile):

@@ -56,6 +56,39 @@ def test_a_long_wait_in_the_queue_is_no_error(site, until, capfd):
     assert not site.jobs()
 
 
+@pytest.mark.parametrize(
+    ("sections", "options", "cause"),
+    [
+        ({}, {"memory": "900TB"}, "CPU job: .*Memory specification can not be satisfied"),
+        ({"gpu": {"gres": "gpu:absent:1"}}, {}, "GPU job: .*not available"),
+        ({}, {"cores": 64}, r"CPU job: it can never start .PartitionConfig"),
+        ({}, {"partition": "short"}, r"CPU job: it can never start .Partition(TimeLimit|Config)"),
+    ],
+)
+def test_a_job_that_can_never_start_fails_at_once_with_slurms_reason(site, sections, options, cause):
+    with pytest.raises(td.TopodaskError, match=cause):
+        td.connect(site.profile(sections, **options))
+    assert not site.jobs()
+
+
+def test_a_training_past_a_workers_memory_gets_a_large_job(site):
+    skies = td.simulate({"a": td.manifold("E1", L=0.1), "b": td.manifold("E18")}, n=400, lmax=20, seed=1)
+    settings = {"n_estimators": 2, "max_bin": 2048, "max_depth": 10}
+    with td.connect(site.profile({"large": {"memory": "60GB"}}, memory="2GB")) as client:
+        assert client.submit(abs, -1).result() == 1
+        assert not site.jobs("large", states="all")
+        assert td.train(skies, "xgboost", **settings).scores.accuracy > 0.9
+        assert len(site.jobs("large", states="all")) == 1
+
+
+def test_a_large_job_that_cannot_start_fails_only_its_task(site):
+    with td.connect(site.profile({"large": {"partition": "short"}})) as client:
+        with pytest.raises(td.TopodaskError, match=r"no LARGE worker .* can never start .Partition"):
+            client.submit(abs, -2, resources={"LARGE": 1}).result()
+        assert not site.jobs("large")
+        assert client.submit(abs, -1).result() == 1
+
+
 def test_a_wrong_partition(site):
     with pytest.raises(td.TopodaskError, match=r"invalid partition.*Log: ") as raised:
         td.connect(site.profile(partition="nowhere"))
@@ -67,7 +100,6 @@ def test_a_wrong_partition(site):
     [
         ({"python": "./absent"}, "ended before a worker connected.*No such file"),
         ({"prologue": ["exec sleep 600"], "death_timeout": "1s"}, "ran for 1 s and no worker connected"),
-        ({"memory": "900TB"}, "SLURM refused the job.*not available"),
     ],
 )
 def test_workers_that_never_connect(site, options, cause):

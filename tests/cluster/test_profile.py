@@ -12,6 +12,9 @@ from topodask.cluster.scripts import driver_script, worker_script
 from topodask.cluster.settings import capacity
 from topodask.cluster.slurm import seconds
 from topodask.resources import Capacity
+from topodask.study.folder import StudyFolder
+from topodask.study.load import load_study
+from topodask.study.workflow import stages_of
 
 JOB = "slurm:\n  cores: 8\n  memory: 16GB\n"
 
@@ -27,7 +30,17 @@ def load(tmp_path):
 
 def test_the_shipped_profiles():
     pools = {name: list(load_profile(name).pools) for name in SHIPPED}
-    assert pools == {"local": [], "slurm": ["cpu"], "slurm-gpu": ["cpu", "gpu"]}
+    assert pools == {"local": [], "slurm": ["cpu", "large"], "slurm-gpu": ["cpu", "gpu", "large"]}
+
+
+@pytest.mark.parametrize("name", ["slurm", "slurm-gpu"])
+def test_the_paper_fits_the_shipped_profiles(name, tmp_path):
+    sized = capacity(load_profile(name))
+    costs = {stage.name: stage.cost() for stage in stages_of(load_study("paper"), StudyFolder(tmp_path))}
+    on_cpus = {stage: cost for stage, cost in costs.items() if not (cost.wants_gpu and sized.gpu)}
+    asked = {stage: sized.resources_for(stage, cost) for stage, cost in on_cpus.items()}
+    assert (asked["train rotated: forest"], asked["train rotated: xgboost"]) == ({}, {"LARGE": 1})
+    assert costs["train rotated: xgboost"].memory < 12e9
 
 
 def test_gpu_and_driver_jobs_inherit_the_site(load):
@@ -98,7 +111,8 @@ def test_the_shell_gives_a_worker_its_paths_as_text(load, out):
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$DASK_CONFIG" "$@"\n')
     python.chmod(0o700)
     quoted = str(out).replace("'", "''")
-    profile = load(JOB + f"  processes: 2\n  python: '{quoted}/python'\n  local_directory: '{quoted}'\n")
+    literal = quoted.replace("$", "$$")
+    profile = load(JOB + f"  processes: 2\n  python: '{quoted}/python'\n  local_directory: '{literal}'\n")
     folder = ClusterFolder.named("a")
     script = worker_script(profile.slurm, folder, "cpu", "tls://node:1")
 

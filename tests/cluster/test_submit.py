@@ -7,6 +7,7 @@ from click.testing import CliRunner
 import topodask as td
 from topodask.cli import main
 from topodask.cluster.folder import ClusterFolder
+from topodask.cluster.slurm import directives
 
 
 @pytest.fixture
@@ -33,6 +34,11 @@ def test_a_dry_run_prints_the_script_and_touches_nothing(study, out):
     words = shlex.split(next(line for line in lines if " -m topodask run " in line))
     assert words[words.index("run") + 1 :][:3] == [str(study), "--out", str(out)]
     assert not out.exists()
+    # The workers' scripts follow, where neither sbatch nor the shell would heed them.
+    workers = [number for number, line in enumerate(lines) if "dask_worker tls://SCHEDULER" in line]
+    assert len(workers) == 2
+    assert lines.index("exit") < min(workers)
+    assert "--no-requeue" not in directives(script.stdout)
 
 
 @pytest.mark.parametrize(("option", "value"), [("--begin", "now\n#SBATCH --hold"), ("--after", "last")])

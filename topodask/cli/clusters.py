@@ -16,17 +16,37 @@ def cluster() -> None:
 @click.argument("profile", default="local")
 @click.option("--name", default="default", help="What `--cluster` and `td.connect` call it.")
 def start(profile: str, name: str) -> None:
-    """Start a cluster from a PROFILE: a YAML file, or local, slurm or slurm-gpu. It outlives this shell."""
+    """Start a cluster from a PROFILE: a YAML file, local, slurm, slurm-gpu or jobqueue.
+
+    It outlives this shell.
+    """
     from ..cluster import service
     from ..cluster.folder import ClusterFolder
-    from ..cluster.profile import SHIPPED, load_profile, profile_path
+    from ..cluster.profile import NAMED, load_profile, profile_path
 
-    if name.casefold() in SHIPPED:
-        raise InputError(f"--name: {name} is a profile's name; choose one other than {', '.join(SHIPPED)}")
+    if name.casefold() in NAMED:
+        raise InputError(f"--name: {name} is a profile's name; choose one other than {', '.join(NAMED)}")
     load_profile(profile)
     folder = ClusterFolder.named(name)
     service.start(profile_path(profile), folder, lasting=True)
     click.echo("\n".join(service.describe(folder)))
+
+
+@cluster.command()
+@click.argument("profile", default="slurm")
+@click.option("--out", default=".", type=click.Path(path_type=Path), help="Where studies will be written.")
+@click.option("--wait", default=600.0, help="The most seconds to wait for the jobs.")
+def check(profile: str, out: Path, wait: float) -> None:
+    """Send one short job for each pool of a PROFILE, and report whether the site will work."""
+    from ..cluster.check import check_site
+
+    failures = 0
+    for finding in check_site(profile, out, wait):
+        click.echo(finding)
+        failures += finding.has_failed
+    if failures:
+        raise click.ClickException(f"{failures} check(s) failed")
+    click.echo("The site will work.")
 
 
 @cluster.command()
@@ -62,7 +82,7 @@ def stop(name: str) -> None:
 @click.option("--priority", default=0, help="On a shared scheduler, a higher one goes first.")
 @click.option("--begin", metavar="TIME", help="Start no sooner than this, such as 22:00 or now+2hours.")
 @click.option("--after", metavar="JOB", multiple=True, help="Start once this job has succeeded.")
-@click.option("--dry-run", is_flag=True, help="Print the job script and submit nothing.")
+@click.option("--dry-run", is_flag=True, help="Print the job scripts and submit nothing.")
 def submit(
     study: str,
     out: Path,
@@ -82,6 +102,11 @@ def submit(
     script = batch.batch_script(study, out, cluster, begin=begin, after=after, priority=priority)
     if dry_run:
         click.echo(script, nl=False)
+        for pool, text in batch.worker_scripts(out, cluster).items():
+            click.echo(
+                f"\n# ---- The script of each {pool.upper()} job, which the driver queues ----\n{text}",
+                nl=False,
+            )
         return
     job, log = batch.submit(script, out, cluster, after=after)
     click.echo(f"Submitted job {job}. Log: {log}", err=True)

@@ -74,8 +74,8 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
         if out or cluster:
             raise
         click.echo(f"It does not fit on this machine: {error}")
-    if out and sized.folder.holder():
-        raise sized.folder.busy()
+    if out:
+        sized.folder.require_free()
 
 
 @click.command(epilog=_PRESETS_HELP)
@@ -96,8 +96,7 @@ def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None
     # These refusals need no cluster, so they come before one is started.
     loaded, folder = load_study(study), StudyFolder(out)
     require_compatible(loaded, folder)
-    if folder.holder():
-        raise folder.busy()
+    folder.require_free()
     with connect(cluster, priority=priority, out=out):
         run_study(loaded, out, quiet=quiet)
 

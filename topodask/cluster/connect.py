@@ -53,7 +53,8 @@ class Connection(Client):
         if isinstance(error, KilledWorker):
             raise ClusterError(
                 f"{error.allowed_failures + 1} workers died while running {key_split(error.task)}, most "
-                f"likely for lack of memory: give each more in the profile, and run again to resume.{log}"
+                f"likely for lack of memory, unless their jobs were preempted: give each more in the "
+                f"profile, and run again to resume.{log}"
             ) from error
         if lost and isinstance(error, Exception):
             raise ClusterError(f"the scheduler stopped or was lost; run again to resume.{log}") from error
@@ -70,9 +71,9 @@ def connect(
     Parameters
     ----------
     cluster
-        A profile (a YAML file, or "local", "slurm" or "slurm-gpu"), from which a cluster is started and later
-        stopped. Or a running scheduler: the name given to `topodask cluster start`, an address, or a
-        scheduler's JSON file. By default it is a local cluster.
+        A profile (a YAML file, or "local", "slurm", "slurm-gpu" or "jobqueue"), from which a cluster is
+        started and later stopped. Or a running scheduler: the name given to `topodask cluster start`, an
+        address, or a scheduler's JSON file. By default it is a local cluster.
     priority
         On a shared scheduler, the tasks of a client with a higher one go first.
     out

@@ -1,6 +1,7 @@
 """The folder through which a running cluster is found, reached and cleaned up."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -8,17 +9,18 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import platformdirs
 
 from ..errors import InputError
 from ..files import atomic_path, digest
-from . import slurm
+from ..locks import HeldError, Lock
+from .jobs import OwnJobs
+from .settings import ClusterError
 
 if TYPE_CHECKING:
     from distributed import Security
 
-POOLS = ("cpu", "gpu")
+logger = logging.getLogger(__name__)
 
 
 def state_folder() -> Path:
@@ -36,9 +38,9 @@ class ClusterFolder:
         self.settings_file = path / "workers.json"  # Dask's configuration
         self.log = path / "scheduler.log"
         self.keys = path / "keys"
-        self.lock = filelock.FileLock(path / "lock")
-        # Present from before the first job is queued until the last is cancelled.
-        self.has_jobs = path / "has-jobs"
+        self.lock = Lock(path / "lock")
+        self.workers = OwnJobs(path / "worker-jobs.json")
+        self.drivers = OwnJobs(path / "driver-jobs.json")  # those that `submit` queued for its study
 
     @classmethod
     def named(cls, name: str) -> "ClusterFolder":
@@ -58,23 +60,9 @@ class ClusterFolder:
         folders = (cls(path.parent) for path in sorted(state_folder().glob("*/scheduler.json")))
         return [folder for folder in folders if folder.contact()]
 
-    def job_name(self, role: str) -> str:
-        """The name in SLURM's queue of this cluster's jobs in a role: a pool's name or "driver"."""
-        return f"topodask-{self.name}-{role}"
-
-    def jobs(self, *roles: str) -> list[slurm.QueuedJob]:
-        """This cluster's unfinished jobs in these roles."""
-        return slurm.queue(map(self.job_name, roles))
-
     def is_held(self) -> bool:
         """Whether a scheduler's process is alive: starting, serving or stopping."""
-        if not self.path.is_dir():
-            return False
-        try:
-            with self.lock.acquire(blocking=False):
-                return False
-        except filelock.Timeout:
-            return True
+        return self.lock.holder() is not None
 
     def published(self) -> dict[str, Any] | None:
         """What a scheduler last wrote of itself: `address`, `host`, `pid` and its dashboard's place."""
@@ -126,18 +114,20 @@ class ClusterFolder:
         """Remove the address and the keys and cancel the workers' jobs. The caller holds the lock."""
         self.scheduler_file.unlink(missing_ok=True)
         shutil.rmtree(self.keys, ignore_errors=True)
-        if self.has_jobs.exists():
-            slurm.cancel(job.id for job in self.jobs(*POOLS))
-            self.has_jobs.unlink()
+        try:
+            self.workers.cancel()
+        except ClusterError as error:
+            # The work is done all the same. The record stays, so the next sweep tries again.
+            logger.warning("Cannot cancel the workers' jobs, which end without a scheduler: %s", error)
 
     def sweep(self, timeout: float) -> bool:
         """Wait for the scheduler's process to end, then `clear` what it left. False if it lives on."""
         if not self.path.is_dir():
             return True
         try:
-            with self.lock.acquire(timeout=timeout):
+            with self.lock.held(patience=timeout):
                 self.clear()
-        except filelock.Timeout:
+        except HeldError:
             return False
         return True
 

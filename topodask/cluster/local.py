@@ -15,8 +15,9 @@ from distributed import LocalCluster, Nanny, Security
 from distributed.core import Status
 
 from ..errors import InputError
-from ..resources import LOOPBACK
+from ..resources import GPU, LOOPBACK
 from .dashboard import status_page
+from .gpus import NO_GPU, VISIBLE, local_gpus
 from .profile import Profile
 from .scheduler import scheduler_options
 from .scratch import private_scratch
@@ -61,9 +62,15 @@ class _ScriptSafeNanny(Nanny):
     _starting = 0
     _context = ExitStack()
 
-    def __init__(self, scheduler: str, *, env: dict[str, str], **options: Any) -> None:
+    def __init__(
+        self, scheduler: str, *, name: int, gpus: list[str], env: dict[str, str], **options: Any
+    ) -> None:
+        # TensorFlow takes nearly all the memory of every GPU that it sees, so a GPU shows to one worker only.
+        has_gpu = name < len(gpus)
+        threads, env = env, env | {VISIBLE: gpus[name] if has_gpu else NO_GPU}
+        options |= {"name": name, "resources": {GPU: 1} if has_gpu else None}
         super().__init__(scheduler, env=env, worker_class=_UninterruptedWorker, **options)
-        self.pre_spawn_env |= env  # `env` alone is set after the worker has loaded NumPy
+        self.pre_spawn_env |= threads  # `env` alone is set after the worker has loaded NumPy
         self._one_start = asyncio.Lock()
 
     async def instantiate(self) -> Status:
@@ -115,6 +122,7 @@ def local_cluster(profile: Profile, security: Security, **options: Any) -> Local
         local_directory=private_scratch(),
         worker_class=_ScriptSafeNanny,
         env=thread_environment(profile.local.threads),
+        gpus=local_gpus(profile.local),
         scheduler_kwargs=scheduler_options(),
         **options,
     )

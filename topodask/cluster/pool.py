@@ -6,10 +6,10 @@ knows each job's walltime.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -20,15 +20,16 @@ from distributed import Scheduler
 from ..dask_internals import TaskState, WorkerState, assigned_tasks, fail_tasks, running_times, waiting_tasks
 from . import slurm
 from .folder import ClusterFolder, last_line
+from .jobs import hopeless
 from .profile import JobOptions
-from .scripts import log_path, worker_script
-from .settings import TOPIC, ClusterError
+from .scripts import log_path, worker_logs, worker_script
+from .settings import POOL_RESOURCES, TOPIC, ClusterError
 
 logger = logging.getLogger("distributed.topodask")
 
 _ATTEMPTS = 3  # jobs in a row that may fail to bring a worker
 _PAUSE = 60  # seconds without submissions after that, while other jobs do work
-_RESTART = 30  # seconds for a job that lost all its workers to bring one back
+_RESTART = 30  # seconds for a job that lost all its workers, or was suspended, to come back
 _SUBMISSIONS = 20  # in one step, so that a large pool is still watched while it fills
 _FIRST_NOTICE, _NOTICE_EVERY = 10, 300  # seconds of waiting in the queue
 
@@ -40,34 +41,49 @@ class _Job:
     heard: float
     running: bool = False
     connected: bool = False
+    suspended_since: float = math.inf
     reason: str = "None"
     limit: float = math.inf
     end: float = math.inf
     workers: list[WorkerState] = field(default_factory=list)
     retiring: asyncio.Task[None] | None = None
 
+    def follow(self, row: slurm.QueuedJob) -> None:
+        now = monotonic()
+        if not self.running:
+            self.heard = now
+        self.running, self.reason = row.state == "RUNNING", row.reason
+        is_suspended = row.state in ("SUSPENDED", "STOPPED")
+        self.suspended_since = min(self.suspended_since, now) if is_suspended else math.inf
+        if self.running:
+            self.limit, self.end = row.limit, now + row.left
+
     def is_within(self, notice_periods: float) -> bool:
         return self.end - monotonic() < notice_periods * slurm.notice_period(self.limit)
 
 
 class Pool:
-    """The jobs of one kind, "cpu" or "gpu". Call `step` about once a second on the scheduler's event loop."""
+    """The jobs of one kind, such as "cpu". Call `step` about once a second on the scheduler's event loop."""
 
     def __init__(self, kind: str, options: JobOptions, scheduler: Scheduler, folder: ClusterFolder) -> None:
         self.kind, self.options, self.scheduler, self.folder = kind, options, scheduler, folder
-        self.gpu = kind == "gpu"
-        self.script = worker_script(options, folder, kind, scheduler.address)
+        self.resource = POOL_RESOURCES[kind]
+        self.address = scheduler.contact_address or scheduler.address
+        self.script = worker_script(options, folder, kind, self.address)
+        worker_logs(options, folder).mkdir(parents=True, exist_ok=True)
+        self.has_strays = False  # whether the queue may hold jobs of this pool that it does not want
         self.jobs: dict[str, _Job] = {}
         self.minimum = options.minimum_jobs
         self.failures = 0
         self.interruptions: Counter[object] = Counter()
-        self.next_poll = self.next_submission = self.last_needed = self.waiting_since = monotonic()
+        self.next_poll = self.next_submission = self.next_complaint = monotonic()
+        self.last_needed = self.waiting_since = monotonic()
         self.next_notice = monotonic() + _FIRST_NOTICE
 
     async def step(self) -> None:
         """Bring the jobs one step nearer to what the work needs."""
         self._find_workers()
-        if self.jobs and monotonic() >= self.next_poll:
+        if (self.jobs or self.has_strays) and monotonic() >= self.next_poll:
             await self._poll()
         for job in list(self.jobs.values()):
             await self._watch(job)
@@ -84,9 +100,11 @@ class Pool:
 
     def _target(self) -> int:
         workers = self.scheduler.workers.values()
-        tasks = len(waiting_tasks(self.scheduler, gpu=self.gpu)) + len(assigned_tasks(workers, gpu=self.gpu))
+        tasks = len(waiting_tasks(self.scheduler, self.resource)) + len(
+            assigned_tasks(workers, self.resource)
+        )
         # Results that a client still holds need a home, and a CPU job is the cheaper one.
-        holding = not self.gpu and any(worker.has_what for worker in workers)
+        holding = not self.resource and any(worker.has_what for worker in workers)
         wanted = max(math.ceil(tasks / self.options.processes), holding, self.minimum)
         return min(wanted, self.options.maximum_jobs)
 
@@ -104,29 +122,36 @@ class Pool:
     async def _poll(self) -> None:
         self.next_poll = monotonic() + self.options.poll_interval
         try:
-            rows = {row.id: row for row in await asyncio.to_thread(self.folder.jobs, self.kind)}
+            queued = await asyncio.to_thread(self.folder.workers.queued, self.kind)
         except ClusterError as error:  # a busy controller says nothing about the jobs
-            logger.warning("Cannot read SLURM's queue: %s", error)
+            self._wait_for_slurm(error)
             return
+        rows = {row.id.number: row for row in queued}
         for job in list(self.jobs.values()):
             row = rows.get(job.id)
-            if row is None or row.state == "COMPLETING":
+            if row is None or row.is_ending:
                 await self._lose(job, "ended before a worker connected")
-                continue
-            if not job.running:
-                job.heard = monotonic()
-            job.running, job.reason = row.state == "RUNNING", row.reason
-            if job.running:
-                job.limit, job.end = row.limit, monotonic() + row.left
-        # A submission that timed out may have been queued all the same.
-        await self._cancel(
-            id for id, row in rows.items() if id not in self.jobs and row.state != "COMPLETING"
-        )
+            elif row.can_never_start:
+                await self._give_up(f"job {job.id}: {hopeless(row)}", self.folder.log)
+                return
+            else:
+                job.follow(row)
+        # Jobs are cancelled only here, as the queue shows them. A submission that timed out is among them.
+        self.has_strays = False
+        try:
+            await asyncio.to_thread(slurm.cancel, [row for id, row in rows.items() if id not in self.jobs])
+        except ClusterError as error:
+            self.has_strays = True
+            self._wait_for_slurm(error)
 
     async def _watch(self, job: _Job) -> None:
-        patience = _RESTART if job.connected else self.options.death_timeout
+        patience = _RESTART if job.connected else self.options.start_timeout
         if job.running and not job.workers and monotonic() - job.heard > patience:
             await self._lose(job, f"ran for {patience:g} s and no worker connected")
+        elif monotonic() - job.suspended_since > _RESTART:
+            # Its sockets stay open, so Dask would wait five minutes for it and for its data.
+            self._tell(f"SLURM has suspended {self.kind} job {job.id}, so another takes over its work.")
+            await self._drop(job, expected=True)
         elif job.is_within(1 / 3):
             self._count_interruptions(job, self._long_tasks(job))
             await self._drop(job, expected=True)
@@ -138,19 +163,30 @@ class Pool:
             if monotonic() < self.next_submission:
                 return
             try:
-                id = await asyncio.to_thread(slurm.submit, self.script)
+                id = (await asyncio.to_thread(self.folder.workers.submit, self.script)).number
             except ClusterError as error:
                 self.next_submission = monotonic() + self.options.poll_interval
-                if self.jobs:  # most likely the site's limit on queued jobs
-                    logger.warning("SLURM refused one more %s job: %s", self.kind, error)
+                self.has_strays = True
+                if self.jobs or isinstance(error, slurm.ControllerAwayError | slurm.FullQueueError):
+                    self._wait_for_slurm(error)
                 else:
-                    await self._note_failure(f"SLURM refused the job: {error}", self.folder.log)
+                    await self._give_up(f"SLURM refused the job: {error}", self.folder.log)
                 return
             logger.info("Submitted %s job %s", self.kind, id)
+            if not self.jobs:
+                self.next_poll = 0  # to hear at once if it can never start
             self.jobs[id] = _Job(id, heard=monotonic())
 
+    def _wait_for_slurm(self, error: ClusterError) -> None:
+        logger.warning("SLURM: %s", error)
+        if monotonic() >= self.next_complaint and (
+            not self.jobs or isinstance(error, slurm.ControllerAwayError)
+        ):
+            self.next_complaint = monotonic() + _NOTICE_EVERY
+            self._tell(f"Waiting for SLURM ({error}). The workers that there are go on.")
+
     async def _shrink(self, jobs: list[_Job], surplus: int) -> None:
-        idle = [job for job in jobs if not assigned_tasks(job.workers, gpu=self.gpu)]
+        idle = [job for job in jobs if not assigned_tasks(job.workers, self.resource)]
         for job in sorted(idle, key=lambda job: (job.connected, -int(job.id)))[:surplus]:
             job.retiring = asyncio.create_task(self._retire(job))
 
@@ -173,43 +209,44 @@ class Pool:
                 await self.scheduler.remove_worker(
                     worker.address, stimulus_id=f"job-{job.id}", expected=expected
                 )
-            await self._cancel([job.id])
-
-    async def _cancel(self, ids: Iterable[str]) -> None:
-        try:
-            await asyncio.to_thread(slurm.cancel, list(ids))
-        except ClusterError as error:  # the next poll tries again
-            logger.warning("Cannot cancel: %s", error)
+            self.has_strays, self.next_poll = True, 0
 
     async def _lose(self, job: _Job, what: str) -> None:
         failed = job.id in self.jobs and not job.connected and not job.retiring
         await self._drop(job, expected=False)
         if failed:
-            log = log_path(self.options.log_directory or self.folder.path, self.kind, job.id)
-            cause = f"job {job.id} {what} to {self.scheduler.address} ({last_line(log)})"
-            await self._note_failure(f"{cause}; check the profile's `interface` and `prologue`", log)
+            log = log_path(worker_logs(self.options, self.folder), self.kind, job.id)
+            cause = f"job {job.id} {what} to {self.address} ({last_line(log)})"
+            await self._note_failure(f"{cause}; `topodask cluster check` says more", log)
 
     async def _note_failure(self, cause: str, log: Path) -> None:
         logger.warning("A %s job failed: %s", self.kind, cause)
         self.failures += 1
-        if self.failures < _ATTEMPTS:
-            return
-        if any(job.workers for job in self.jobs.values()):
-            self.next_submission = monotonic() + _PAUSE
-            return
-        # The work that waits is failed and the cluster stays up: new work tries again.
+        if self.failures >= _ATTEMPTS:
+            await self._give_up(cause, log)
+
+    async def _give_up(self, cause: str, log: Path) -> None:
+        """Fail the work that waits. While some jobs work, only pause. Either way, new work tries again."""
         message = f"no {self.kind.upper()} worker could be started: {cause}. Log: {log}"
         self.failures = self.minimum = 0
         for job in list(self.jobs.values()):
-            await self._drop(job, expected=True)
-        if waiting := waiting_tasks(self.scheduler, gpu=self.gpu):
+            if not job.workers:
+                await self._drop(job, expected=True)
+        if self.jobs:
+            self.next_submission = monotonic() + _PAUSE
+            return
+        with contextlib.suppress(ClusterError):  # the next poll tries again
+            await asyncio.to_thread(self.folder.workers.cancel, self.kind)
+        if waiting := waiting_tasks(self.scheduler, self.resource):
             self._fail(waiting, message)
         else:
             self._tell(message)
 
     def _long_tasks(self, job: _Job) -> list[TaskState]:
         """The tasks that have had so much of this job's walltime that the next may not finish them."""
-        return [task for task, seconds in running_times(job.workers, gpu=self.gpu) if seconds > job.limit / 4]
+        return [
+            task for task, seconds in running_times(job.workers, self.resource) if seconds > job.limit / 4
+        ]
 
     def _count_interruptions(self, job: _Job, tasks: list[TaskState]) -> None:
         for task in tasks:

@@ -5,20 +5,39 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from ..errors import InputError, one_of, whole_number
 from ..resources import own_capacity
-from ..sections import Natural, Section, within
+from ..sections import Natural, Section, Switch, within
 from ..yaml_files import read_yaml
-from .values import Bytes, Command, DaskSettings, Folder, Lines, Port, Seconds, Tally, Text, Walltime, Word
+from . import site
+from .values import (
+    Bytes,
+    Command,
+    DaskSettings,
+    Folder,
+    Lines,
+    NodeFolder,
+    Port,
+    Seconds,
+    Tally,
+    Text,
+    Walltime,
+    Word,
+    flat_settings,
+    profile_folder,
+)
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "profiles").glob("*.yaml"))}
+NAMED = SHIPPED | {"jobqueue": Path(__file__).with_name("jobqueue.yaml")}
+"""The profiles that need no file of the user's."""
 
 _WORKER_BYTES = 3 * 10**9  # what simulating the paper's skies needs
-_SECTIONS = ("local", "slurm", "gpu", "driver")
+_SECTIONS = ("local", "slurm", "gpu", "large", "driver")
 _DRIVER_SIZE = {"cores": 1, "memory": "4GiB"}
-_NAMES = ("account", "partition", "queue", "walltime", "job_mem")  # text, even if typed as 0123 or no
+# Text, even if typed as 0123 or no.
+_NAMES = ("account", "project", "partition", "queue", "walltime", "job_mem", "job-mem", "config_name")
 
 
 class LocalWorkers(Section):
@@ -27,6 +46,7 @@ class LocalWorkers(Section):
     workers: Natural = 0
     threads: Natural = 0
     memory: Bytes = 0
+    gpus: Tally | None = None  # the most to use; by default all
 
     @model_validator(mode="after")
     def _share_the_machine(self) -> Self:
@@ -43,7 +63,12 @@ class LocalWorkers(Section):
 class JobOptions(Section):
     """One kind of SLURM job. `memory` is in bytes and for the whole job; times are in seconds."""
 
-    other_names: ClassVar[dict[str, str]] = {"queue": "partition", "job_script_prologue": "prologue"}
+    other_names: ClassVar[dict[str, str]] = {
+        **site.OLD_NAMES,
+        "queue": "partition",
+        "job_script_prologue": "prologue",
+        "env_extra": "prologue",
+    }
 
     cores: Natural
     memory: Bytes
@@ -52,11 +77,14 @@ class JobOptions(Section):
     maximum_jobs: Natural = 16
     maximum_restarts: Tally = 20
     death_timeout: Seconds = 120
+    start_timeout: Seconds = 0  # by default the same
     idle_timeout: Seconds = 60
     poll_interval: Seconds = 10
     gres: Word | None = None
     log_directory: Folder | None = None
-    local_directory: Folder | None = None
+    local_directory: NodeFolder | None = None
+    name: Word = "topodask"  # how the jobs' names begin
+    scheduler_options: dict[str, Any] = Field({})
     python: Command | None = None  # as the job's shell reads it
 
     # The options that dask-jobqueue takes as they are, under its names for them.
@@ -70,11 +98,18 @@ class JobOptions(Section):
     interface: Word | None = None
     job_cpu: Natural | None = None
     job_mem: Word | None = None
+    worker_command: Text | None = None
+    worker_extra_args: Lines | None = None
+    nanny: Switch | None = None
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
         self.processes = whole_number("processes", self.processes or self.cores, 1, self.cores)
         whole_number("minimum_jobs", self.minimum_jobs, 0, self.maximum_jobs)
+        self.start_timeout = self.start_timeout or self.death_timeout
+        self.scheduler_options = {
+            str(key).replace("-", "_"): value for key, value in self.scheduler_options.items()
+        }
         return self
 
     @property
@@ -98,9 +133,11 @@ _SITE_KEYS = (
     "job_extra_directives",
     "job_directives_skip",
 )
-_WORKER_KEYS = ("interface", "job_cpu", "job_mem")
-_DRIVER_KEYS = (*_SITE_KEYS, "cores", "memory", "maximum_restarts", "python")
-_GPU_KEYS = tuple(key for key in JobOptions.model_fields if key not in ("processes", "minimum_jobs"))
+_WORKER_KEYS = ("interface", "job_cpu", "job_mem", "worker_command", "worker_extra_args", "nanny")
+_DRIVER_KEYS = (*_SITE_KEYS, "cores", "memory", "maximum_restarts", "python", "name")
+_ONE_WORKER_KEYS = tuple(
+    key for key in JobOptions.model_fields if key not in ("processes", "minimum_jobs", "scheduler_options")
+)
 
 
 class Profile(Section):
@@ -111,33 +148,40 @@ class Profile(Section):
     local: LocalWorkers = Field(default_factory=LocalWorkers)
     slurm: JobOptions | None = None
     gpu: JobOptions | None = None
+    large: JobOptions | None = None
     driver: JobOptions
     dashboard_port: Port = 8787
     dask: DaskSettings = Field({})
 
     @model_validator(mode="before")
     @classmethod
-    def _inherit(cls, given: Any) -> Any:
-        """Fill in the sections `gpu` and `driver` from `slurm`. An empty section counts as given."""
+    def _inherit(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill in `slurm` from the site's settings, and the other jobs from it. An empty section counts."""
+        sites = None
         if isinstance(given, dict):
             given = {
                 key: {} if value is None and str(key).lower() in _SECTIONS else value
                 for key, value in given.items()
             }
+            if "jobqueue" in given:
+                given, sites = _without_the_sites_file(given, profile_folder(info))
         given = cls.spelt_out(given)
         if ("local" in given) == ("slurm" in given):
             raise InputError("a profile needs either a `local:` section or a `slurm:` section")
-        if "gpu" in given and "slurm" not in given:
-            raise InputError("gpu: a pool of GPU jobs needs a `slurm:` section beside it")
-        site = _own_keys(given, "slurm", tuple(JobOptions.model_fields))
-        inherited = {key: site[key] for key in site if key in _DRIVER_KEYS}
+        own, shared = _slurm_keys(given, sites) if "slurm" in given else ({}, {})
+        if "slurm" in given:
+            given["slurm"] = shared
+        # A site's `python` is for its workers, and may be a container that has no `sbatch`.
+        inherited = {key: shared[key] for key in _DRIVER_KEYS if key in (own if key == "python" else shared)}
         given["driver"] = inherited | _DRIVER_SIZE | _own_keys(given, "driver", _DRIVER_KEYS)
-        if "gpu" in given:
+        for pool in {"gpu", "large"} & given.keys():
+            if "slurm" not in given:
+                raise InputError(f"{pool}: this pool of jobs needs a `slurm:` section beside it")
             inherited = {
-                key: site[key] for key in site if key in _GPU_KEYS and key not in ("job_cpu", "job_mem")
+                key: shared[key] for key in _ONE_WORKER_KEYS if key in shared.keys() - {"job_cpu", "job_mem"}
             }
-            given["gpu"] = (
-                inherited | {"processes": 1, "maximum_jobs": 1} | _own_keys(given, "gpu", _GPU_KEYS)
+            given[pool] = (
+                inherited | {"processes": 1, "maximum_jobs": 1} | _own_keys(given, pool, _ONE_WORKER_KEYS)
             )
         return given
 
@@ -152,7 +196,46 @@ class Profile(Section):
     @property
     def pools(self) -> dict[str, JobOptions]:
         """The pools of SLURM jobs that the profile has, by name."""
-        return {name: options for name, options in (("cpu", self.slurm), ("gpu", self.gpu)) if options}
+        pools = {"cpu": self.slurm, "gpu": self.gpu, "large": self.large}
+        return {name: options for name, options in pools.items() if options}
+
+
+def _without_the_sites_file(given: dict[str, Any], folder: Path) -> tuple[dict[str, Any], Any]:
+    """A profile, and the sections of its `jobqueue`, which it holds or names the file of."""
+    given = dict(given)
+    files_own = given
+    if isinstance(path := given["jobqueue"], str):
+        del given["jobqueue"]
+        files_own = read_yaml(folder / Path(path).expanduser(), names=_NAMES)
+        if not isinstance(files_own, dict) or "jobqueue" not in files_own:
+            raise InputError(f"jobqueue: {path} has no `jobqueue:` section")
+    sections = files_own.pop("jobqueue")
+    # A site's file is Dask's configuration, and may set more than jobs.
+    settings = {key: files_own.pop(key) for key in list(files_own) if _is_dasks_key(key)}
+    with within("dask"):
+        given["dask"] = flat_settings("dask", settings) | flat_settings("dask", given.get("dask"))
+    return {"slurm": {}} | given, sections or {}
+
+
+def _is_dasks_key(key: object) -> bool:
+    return str(key).split(".")[0] in (
+        "distributed",
+        "array",
+        "dataframe",
+        "temporary-directory",
+        "logging",
+        "labextension",
+    )
+
+
+def _slurm_keys(profile: dict[str, Any], sites: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `slurm:` sets itself, and that together with the site's settings."""
+    name = None
+    if isinstance(section := profile["slurm"], dict):
+        section = dict(section)
+        name = section.pop("config_name", None) or section.pop("config-name", None)
+    own = _own_keys({"slurm": section}, "slurm", tuple(JobOptions.model_fields))
+    return own, site.overridden(JobOptions.spelt_out(site.site_options(sites, name)), own)
 
 
 def _own_keys(profile: dict[str, Any], section: str, allowed: tuple[str, ...]) -> dict[str, Any]:
@@ -169,7 +252,7 @@ def profile_path(source: str | os.PathLike[str]) -> Path:
         return path.absolute()
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"cluster: there is no file {path}; `topodask init slurm` writes a profile to edit")
-    return SHIPPED[one_of("cluster", source, SHIPPED)]
+    return NAMED[one_of("cluster", source, NAMED)]
 
 
 def load_profile(source: str | os.PathLike[str]) -> Profile:

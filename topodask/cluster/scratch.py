@@ -12,13 +12,20 @@ from pathlib import Path
 
 import dask
 
-# `private_scratch` for a job, whose node has a temporary folder of its own.
-JOB_LINES = (
-    'scratch="${TMPDIR:-/tmp}/topodask-$(id -u)"',
-    'mkdir -p -m 700 "$scratch"',
-    '[ -O "$scratch" ] && [ ! -L "$scratch" ] || scratch=$(mktemp -d)',
-    'export TMPDIR="$scratch"',
-)
+_JOB_LINES = """\
+private() {
+  mkdir -p -m 700 "$1/topodask-$(id -u)"
+  if [ -O "$1/topodask-$(id -u)" ] && [ ! -L "$1/topodask-$(id -u)" ]
+  then echo "$1/topodask-$(id -u)"; else mktemp -d "$1/topodask-XXXXXXXX"; fi
+}
+[ ! -k "$scratch" ] || scratch=$(private "$scratch")  # such as /tmp, which all users share
+export TMPDIR="$(private "${TMPDIR:-/tmp}")"
+scratch=${scratch:-$TMPDIR}"""
+
+
+def job_lines(local_directory: str | None) -> list[str]:
+    """`private_scratch` on a job's node. They set $scratch, from the shell's word `local_directory`."""
+    return [f"scratch={local_directory or ''}", *_JOB_LINES.splitlines()]
 
 
 def private_scratch() -> str:

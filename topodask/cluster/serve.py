@@ -10,8 +10,8 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -20,48 +20,56 @@ from distributed.core import Status
 
 from ..errors import TopodaskError
 from ..resources import LOOPBACK
-from . import slurm
+from . import network, slurm
 from .dashboard import status_page
 from .folder import ClusterFolder
+from .jobs import require_possible_pools
 from .local import any_free_port, local_cluster
 from .pool import Pool
 from .profile import Profile, load_profile
 from .scheduler import scheduler_options
-from .settings import ClusterError, dask_settings, publish_capacity
+from .settings import dask_settings, publish_capacity
 
 _STEP = 0.5  # seconds
 
 
 @asynccontextmanager
-async def _scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[Scheduler]:
+async def open_scheduler(profile: Profile, folder: ClusterFolder) -> AsyncIterator[Scheduler]:
+    """A profile's scheduler, with its workers if they are local. The folder is `prepared`."""
     if profile.slurm is None:
         async with local_cluster(profile, folder.security(), asynchronous=True) as cluster:
             yield cluster.scheduler
         return
-    interface = profile.slurm.jobqueue.get("interface")
     async with Scheduler(
-        host=None if interface else socket.gethostbyname(socket.gethostname()),
-        interface=interface,
-        port=0,
         protocol="tls",
         security=folder.security(),
-        dashboard_address=f"{LOOPBACK}:{profile.dashboard_port}",
-        **scheduler_options(),
+        dashboard_address=f"{LOOPBACK}:{network.dashboard_port(profile.slurm, profile.dashboard_port)}",
+        **network.scheduler_place(profile.slurm) | scheduler_options(),
     ) as scheduler:
         yield scheduler
 
 
-def _pools(profile: Profile, scheduler: Scheduler, folder: ClusterFolder) -> list[Pool]:
-    pools = []
-    for kind, options in profile.pools.items():
-        (options.log_directory or folder.path).mkdir(parents=True, exist_ok=True)
-        pools.append(Pool(kind, options, scheduler, folder))
+@contextmanager
+def prepared(profile: Profile, folder: ClusterFolder) -> Iterator[None]:
+    """Hold a folder, with new keys and the workers' settings in it, and `clear` it at the end."""
+    settings = dask_settings(profile) | folder.tls_settings()
+    with folder.lock.held(patience=5), any_free_port(), dask.config.set(settings):
         try:
-            slurm.check(pools[-1].script)
-        except ClusterError as error:
-            raise ClusterError(f"SLURM would not take a {kind.upper()} job: {error}") from None
-    if pools:
-        folder.has_jobs.touch()
+            folder.clear()
+            folder.make_keys()
+            nested: dict[str, object] = {}
+            dask.config.set(settings, config=nested)
+            folder.settings_file.write_text(json.dumps(nested, indent=2, ensure_ascii=False), "utf-8")
+            yield
+        finally:
+            folder.clear()
+
+
+def _pools(profile: Profile, scheduler: Scheduler, folder: ClusterFolder) -> list[Pool]:
+    pools = [Pool(kind, options, scheduler, folder) for kind, options in profile.pools.items()]
+    # Without the controller, the pools meet any refusal later.
+    with suppress(slurm.ControllerAwayError):
+        require_possible_pools({pool.kind: pool.script for pool in pools}, folder.workers)
     return pools
 
 
@@ -77,7 +85,7 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
     if attached:
         loop.add_reader(sys.stdin, parent_ended)
 
-    async with _scheduler(profile, folder) as scheduler:
+    async with open_scheduler(profile, folder) as scheduler:
         publish_capacity(scheduler, profile)
         scheduler.handlers["stop_cluster"] = lambda: stop.set()
         pools = _pools(profile, scheduler, folder)
@@ -95,17 +103,8 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
 def main(profile_file: str, path: str, life: str) -> None:
     """Serve until told to stop, then cancel the jobs and remove the keys."""
     profile, folder = load_profile(profile_file), ClusterFolder(Path(path))
-    with folder.lock.acquire(timeout=5), any_free_port():
-        try:
-            folder.clear()
-            folder.make_keys()
-            settings: dict[str, object] = {}
-            dask.config.set(dask_settings(profile) | folder.tls_settings(), config=settings)
-            dask.config.update(dask.config.config, settings)
-            folder.settings_file.write_text(json.dumps(settings, indent=2, ensure_ascii=False), "utf-8")
-            asyncio.run(_serve(profile, folder, attached=life == "attached"))
-        finally:
-            folder.clear()
+    with prepared(profile, folder):
+        asyncio.run(_serve(profile, folder, attached=life == "attached"))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import os
 import subprocess
 import sys
 import time
@@ -9,10 +10,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..resources import LOOPBACK
+from ..resources import GPU, LOOPBACK
 from . import slurm
-from .folder import POOLS, ClusterFolder, last_line
-from .settings import ClusterError
+from .folder import ClusterFolder, last_line
+from .settings import POOL_RESOURCES, ClusterError
 
 _STOP_SECONDS = 60
 
@@ -30,6 +31,7 @@ def start(profile: Path, folder: ClusterFolder, *, lasting: bool) -> subprocess.
             stdin=subprocess.DEVNULL if lasting else subprocess.PIPE,
             stdout=log,
             stderr=log,
+            env=os.environ | _jobqueue_variable(),
             start_new_session=True,  # an interrupt in a notebook or a closed terminal must not reach it
         )
     try:
@@ -44,6 +46,15 @@ def start(profile: Path, folder: ClusterFolder, *, lasting: bool) -> subprocess.
     return process
 
 
+def _jobqueue_variable() -> dict[str, str]:
+    """What this process has set of dask-jobqueue's configuration, as Dask hands it to a child."""
+    import dask
+
+    return {
+        "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize({"jobqueue": dask.config.get("jobqueue", {})})
+    }
+
+
 def end(process: subprocess.Popen[bytes], folder: ClusterFolder) -> None:
     """End a scheduler that this process started, and clear what it leaves if it was killed."""
     process.terminate()
@@ -52,33 +63,19 @@ def end(process: subprocess.Popen[bytes], folder: ClusterFolder) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
-    folder.sweep(timeout=0)
+    if folder.keys.exists() or process.returncode:
+        folder.sweep(timeout=0)
 
 
 def stop(folder: ClusterFolder) -> None:
     """Stop a cluster that any process started, and return once its jobs have left the queue."""
-    had_jobs = folder.has_jobs.exists()
     if contact := folder.contact():
         with contextlib.suppress(OSError):  # it may be stopping already
             _ask(folder, contact, "stop_cluster")
     if not folder.sweep(timeout=_STOP_SECONDS):
         host = contact["host"] if contact else "its host"
         raise ClusterError(f"cluster {folder.name} does not answer; stop it from {host}. Log: {folder.log}")
-    if had_jobs:
-        cancel_jobs(folder, *POOLS)
-
-
-def cancel_jobs(folder: ClusterFolder, *roles: str) -> None:
-    """Cancel a cluster's jobs in these roles and wait until SLURM has let go of them."""
-    deadline = time.monotonic() + _STOP_SECONDS
-    while jobs := folder.jobs(*roles):
-        alive = [job.id for job in jobs if job.state != "COMPLETING"]
-        if time.monotonic() > deadline:
-            if alive:
-                raise ClusterError(f"SLURM has not cancelled job(s) {', '.join(alive)}")
-            return
-        slurm.cancel(alive)
-        time.sleep(0.5)
+    folder.workers.cancel_and_wait()
 
 
 def _ask(folder: ClusterFolder, contact: dict[str, Any], question: str, **arguments: Any) -> Any:
@@ -105,16 +102,16 @@ def tunnel_line(contact: dict[str, Any]) -> str:
     return f"Tunnel:    ssh -N -L {port}:{LOOPBACK}:{port} {getpass.getuser()}@{contact['host']}"
 
 
-def job_lines(folder: ClusterFolder, *roles: str) -> list[str]:
+def job_lines(folder: ClusterFolder) -> list[str]:
     """The state of a cluster's jobs in SLURM's queue: a line for each driver, and one for each pool."""
-    lines, jobs = [], folder.jobs(*roles)
-    for role in roles:
-        own = [job for job in jobs if job.name == folder.job_name(role)]
-        if role == "driver":
-            lines += [f"Driver:    job {job.id}, {_state(job, with_start=True)}" for job in own]
-        elif own:
-            states = Counter(_state(job, with_start=False) for job in own)
-            lines.append(f"{role.upper()} jobs:  " + ", ".join(f"{n} {state}" for state, n in states.items()))
+    try:
+        drivers, workers = folder.drivers.queued("driver"), folder.workers.queued()
+    except ClusterError as error:
+        return [f"Queue:     unknown ({error})"]
+    lines = [f"Driver:    job {job.id.number}, {_state(job, with_start=True)}" for job in drivers]
+    for pool in POOL_RESOURCES:
+        if states := Counter(_state(job, with_start=False) for job in workers if job.name.endswith(pool)):
+            lines.append(f"{pool.upper()} jobs:  " + ", ".join(f"{n} {state}" for state, n in states.items()))
     return lines
 
 
@@ -136,7 +133,7 @@ def describe(folder: ClusterFolder) -> list[str]:
             f"cluster {folder.name} on {contact['host']} does not answer. Log: {folder.log}"
         ) from None
     workers = identity["workers"].values()
-    with_gpu = sum("GPU" in worker["resources"] for worker in workers)
+    with_gpu = sum(GPU in worker["resources"] for worker in workers)
     busy = sum(bool(worker["metrics"].get("task_counts", {}).get("executing")) for worker in workers)
     return [
         f"Cluster:   {folder.name}, process {contact['pid']} on {contact['host']}",
@@ -145,6 +142,6 @@ def describe(folder: ClusterFolder) -> list[str]:
         f"Dashboard: {dashboard_link(contact)}",
         tunnel_line(contact),
         f"Workers:   {len(workers)} ({busy} busy, {with_gpu} with a GPU)",
-        *(job_lines(folder, *POOLS) if folder.has_jobs.exists() else []),
+        *job_lines(folder),
         f"Logs:      {folder.path}",
     ]

@@ -4,11 +4,14 @@ from dataclasses import asdict
 from typing import Any
 
 from ..errors import TopodaskError
-from ..resources import METADATA_KEY, Capacity
+from ..resources import GPU, LARGE, METADATA_KEY, Capacity
+from .gpus import local_gpus
 from .profile import Profile
 
 # The scheduler's event topic for messages to users.
 TOPIC = "topodask"
+# The pools of SLURM jobs, and the resource by which a task asks for each.
+POOL_RESOURCES = {"cpu": None, "gpu": GPU, "large": LARGE}
 
 # OpenMP's variable also governs CAMB, XGBoost and scikit-learn. The libraries read these when they load.
 _THREAD_VARIABLES = (
@@ -57,9 +60,11 @@ def dask_settings(profile: Profile) -> dict[str, Any]:
 def capacity(profile: Profile) -> Capacity:
     """What the cluster can grow to."""
     if (cpu := profile.slurm) is None:
-        return Capacity(**profile.local.model_dump(), is_here=True)
+        sizes = profile.local.model_dump(exclude={"gpus"})
+        return Capacity(**sizes, gpu=bool(local_gpus(profile.local)), is_here=True)
     workers, memory = cpu.maximum_jobs * cpu.processes, cpu.memory // cpu.processes
-    return Capacity(workers, cpu.threads, memory, gpu=profile.gpu is not None)
+    large = profile.large.memory if profile.large else 0
+    return Capacity(workers, cpu.threads, memory, gpu=profile.gpu is not None, large_memory=large)
 
 
 def publish_capacity(scheduler: Any, profile: Profile) -> None:

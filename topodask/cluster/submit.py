@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..errors import InputError, whole_number
 from . import service, slurm
-from .folder import POOLS, ClusterFolder
+from .folder import ClusterFolder
+from .jobs import require_possible_pools
 from .profile import load_profile
 from .settings import ClusterError
 from .targets import Running, find_target
@@ -46,36 +47,42 @@ def batch_script(
     return driver_script(profile.driver, ClusterFolder.of_study(out), _logs(out), arguments, directives)
 
 
+def worker_scripts(out: Path, cluster: str) -> dict[str, str]:
+    """The script of each pool that the driver will start. Only the scheduler's address is yet unknown."""
+    from .scripts import worker_script
+
+    pools = load_profile(target).pools if isinstance(target := find_target(cluster), Path) else {}
+    folder = ClusterFolder.of_study(out)
+    return {pool: worker_script(options, folder, pool, "tls://SCHEDULER") for pool, options in pools.items()}
+
+
 def submit(script: str, out: Path, cluster: str, *, after: Sequence[str] = ()) -> tuple[str, Path]:
     """Queue a `batch_script`. Return the job's number and its log."""
-    from .scripts import log_path, worker_script
+    from .scripts import log_path
 
     folder = ClusterFolder.of_study(out)
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    drivers = folder.drivers
     # A mistake in the workers' options should show now, not when the driver starts.
-    if isinstance(target := find_target(cluster), Path):
-        for kind, options in load_profile(target).pools.items():
-            slurm.check(worker_script(options, folder, kind, "the scheduler"))
-    slurm.check(script)
-    queued = [job.id for job in folder.jobs("driver") if job.state != "COMPLETING"]
+    slurm.patiently(lambda: require_possible_pools(worker_scripts(out, cluster), drivers))
+    slurm.patiently(lambda: drivers.require_possible(script))
+    queued = [job.id.number for job in slurm.patiently(lambda: drivers.queued("driver")) if not job.is_ending]
     if queued and not set(queued) & set(after):
         raise ClusterError(
             f"job {queued[-1]} is queued for {out} already: follow it with --after {queued[-1]}, "
             "or end it with `topodask cancel`"
         )
     _logs(out).mkdir(parents=True, exist_ok=True)
-    job = slurm.submit(script)
+    job = slurm.patiently(lambda: drivers.submit_once(script)).number
     return job, log_path(_logs(out), "driver", job)
 
 
 def queue_lines(out: Path) -> list[str]:
     """What SLURM holds for the study in `out`, and its dashboard. Empty if it never had a job."""
     folder, logs = ClusterFolder.of_study(out), sorted(_logs(out).glob("driver-*.log"), key=_age)
-    if not slurm.is_installed() or not (_logs(out).is_dir() or folder.has_jobs.exists()):
+    if not slurm.is_installed() or not (_logs(out).is_dir() or folder.workers.record.exists()):
         return []
-    try:
-        lines = service.job_lines(folder, "driver", *POOLS) or ["Queue:     no job"]
-    except ClusterError as error:
-        lines = [f"Queue:     unknown ({error})"]
+    lines = service.job_lines(folder) or ["Queue:     no job"]
     if contact := folder.contact():
         lines += [f"Dashboard: {service.dashboard_link(contact)}", service.tunnel_line(contact)]
     return lines + [f"Log:       {log}" for log in logs[-1:]]
@@ -86,10 +93,9 @@ def cancel(out: Path) -> int:
     folder = ClusterFolder.of_study(out)
     if not out.is_dir() and not folder.path.is_dir():
         raise InputError(f"there is no folder {out}")
-    count = len(folder.jobs("driver", *POOLS))
-    service.cancel_jobs(folder, "driver")  # first, or it would ask for new workers
+    count = len(slurm.patiently(folder.workers.queued))
+    count += folder.drivers.cancel_and_wait()  # first, or it would ask for new workers
     service.stop(folder)
-    service.cancel_jobs(folder, *POOLS)
     return count
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import InputError, one_of
 from .folder import ClusterFolder
-from .profile import SHIPPED, profile_path
+from .profile import NAMED, profile_path
 from .settings import ClusterError
 
 
@@ -23,7 +23,7 @@ class Running:
 def find_target(cluster: str | os.PathLike[str] | None) -> Running | Path:
     """The running scheduler that `cluster` names, or else the path of its profile."""
     if cluster is None:
-        return SHIPPED["local"]
+        return NAMED["local"]
     if not isinstance(cluster, str | os.PathLike):
         raise InputError(
             f"cluster must be a profile, a cluster's name, an address or a file, not {cluster!r}"
@@ -39,13 +39,13 @@ def find_target(cluster: str | os.PathLike[str] | None) -> Running | Path:
             if (contact := folder.contact()) and contact["address"] in (text, f"tls://{text}"):
                 return Running(contact["address"], folder)
         return Running(text, None)
-    if path.suffix or len(path.parts) > 1 or text.casefold() in SHIPPED:
+    if path.suffix or len(path.parts) > 1 or text.casefold() in NAMED:
         return profile_path(text)
     running = {folder.name: folder for folder in ClusterFolder.running()}
     if text not in running and re.fullmatch(r"\w[\w-]*", text) and ClusterFolder.named(text).path.is_dir():
         raise ClusterError(f"cluster {text} is not running; `topodask cluster start` starts one")
-    name = one_of("cluster", text, [*running, *SHIPPED])
-    return SHIPPED.get(name) or _from_file(running[name].scheduler_file)
+    name = one_of("cluster", text, [*running, *NAMED])
+    return NAMED.get(name) or _from_file(running[name].scheduler_file)
 
 
 def _from_file(path: Path) -> Running:

@@ -96,10 +96,10 @@ def _magnitudes(matrix: Array, unit: Array) -> Array:
 
 
 def _picture(magnitudes: Array, lmax: int, fields: str, title: str) -> bytes:
-    import matplotlib.style
     from matplotlib.colors import LogNorm
+    from matplotlib.figure import Figure
 
-    from .canvas import STYLE, label, panels, picture
+    from .canvas import Sketch, label, panels
 
     # The rows of one ℓ grow in number with ℓ, so evenly spaced ticks follow a square root.
     ell = np.unique(np.sqrt(np.linspace(LMIN**2, lmax**2, 8 // len(fields) + 1)).round().astype(int))
@@ -109,7 +109,8 @@ def _picture(magnitudes: Array, lmax: int, fields: str, title: str) -> bytes:
     ]
     names = [f"{field} {each}" if len(fields) > 1 else str(each) for field in fields for each in ell]
     size = len(fields) * real_size(lmax)
-    with matplotlib.style.context(["default", STYLE]):
+
+    def draw() -> Figure:
         figure, (axes,) = panels(1, width=6, height=6.2)
         image = axes.imshow(
             np.maximum(magnitudes, 1e-9), norm=LogNorm(1e-4, 1), cmap="magma_r", extent=(0, size, size, 0)
@@ -119,4 +120,6 @@ def _picture(magnitudes: Array, lmax: int, fields: str, title: str) -> bytes:
         axes.set_yticks(ticks, names)
         axes.spines[:].set_visible(True)
         figure.colorbar(image, shrink=0.7, label="|C| / √(Cℓ Cℓ′)", extend="both", format="%g")
-        return picture("covariance", title, figure).png
+        return figure
+
+    return Sketch("covariance", title, draw).render().png

@@ -72,7 +72,7 @@ class Plan:
         """Refuse a study that needs more memory than a worker has, or more disk than it may write."""
         for step in self.on_cpus:
             remedy = "lower n, copies or lmax, or use larger workers"
-            self.capacity.require(step.stage.name, step.cost.memory, remedy)
+            self.capacity.resources_for(step.stage.name, step.cost, remedy)
         require_disk(
             "the study's folder", self.folder.path, self.disk, "lower n or lmax, or choose another folder"
         )

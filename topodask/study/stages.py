@@ -4,6 +4,7 @@ A stage is a blocking call in the driver that hands its heavy work to Dask, so D
 queue. Its key is a hash of everything that determines its result, and it is finished once its record exists.
 """
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -19,6 +20,7 @@ from ..aliases import Record
 from ..cost import Cost
 from ..errors import TopodaskError
 from ..files import digest
+from ..resources import own_capacity
 from ..versions import physics_stamp
 from ..wording import duration
 from .folder import StudyFolder
@@ -26,6 +28,7 @@ from .progress import Display
 from .status import shards_written
 
 _POLL_SECONDS = 0.5
+_DRIVERS_SHARE = 0.5  # of its memory, for the models of the stages that run side by side
 
 
 def stage_key(*inputs: object) -> str:
@@ -46,6 +49,7 @@ class Stage:
     output: Path | None = None
     is_store: bool = False  # a store checks and mends its own shards, so it is visited on every run
     remark: Callable[[dict[str, Any]], str] = lambda result: ""
+    driver_bytes: Callable[[], float] = lambda: 0.0  # what it holds in the driver while it runs
 
     def describe(self, folder: StudyFolder) -> dict[str, Any]:
         """What the manifest and the stage's record say of it."""
@@ -70,11 +74,14 @@ def run_stages(
     running: dict[Future[Record | None], Stage] = {}
     states: dict[str, str] = {}
     failures: list[BaseException] = []
+    room_in_all = _DRIVERS_SHARE * own_capacity().memory
     while True:
         if client is not None and client.status == "closed":
             # Dask would quietly carry on in this process, which may be on a login node.
             raise TopodaskError("the cluster was lost; run the study again to resume")
-        stage = next((stage for stage in waiting if finished.issuperset(stage.needs)), None)
+        room = room_in_all - sum(each.driver_bytes() for each in running.values()) if running else math.inf
+        ready = (stage for stage in waiting if finished.issuperset(stage.needs))
+        stage = next((stage for stage in ready if stage.driver_bytes() <= max(room, 0)), None)
         # On the threaded scheduler one stage already has every core.
         if stage is not None and len(running) < (side_by_side if client else 1):
             waiting.remove(stage)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..cost import Cost
@@ -24,6 +24,7 @@ from .stages import Stage, stage_key
 _WRITE_SECONDS, _PASS_SECONDS = 4e-9, 4e-9
 _COORDINATE_BYTES = 64  # a sky's parent, copy, manifold and angles
 _THEORY_SECONDS = 0.5
+_COPIES_OF_A_MODEL = 2  # in the driver, while it sends one to the workers
 _SCORING_SHARE = 0.05  # of the time to train on as many skies
 
 # Raise a number when that way of training gives other models, and exactly those are trained again.
@@ -197,6 +198,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
         needs,
         path,
         remark=partial(_accuracy, views.leaks(study, experiment)),
+        driver_bytes=cache(lambda: _COPIES_OF_A_MODEL * cost().disk),
     )
 
 

@@ -1,6 +1,8 @@
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,9 +32,9 @@ def model(skies, tmp_path_factory):
     return td.train(skies, "cnn1d", checkpoint=tmp_path_factory.mktemp("checkpoint"), **TINY)
 
 
-def worker_in_this_process():
+def worker_in_this_process(**options):
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    return Client(n_workers=1, threads_per_worker=1, processes=False, **loopback)
+    return Client(n_workers=1, threads_per_worker=1, processes=False, **loopback, **options)
 
 
 def assert_same_weights(model, other):
@@ -121,6 +123,7 @@ def test_training_asks_for_a_gpu_worker_or_says_that_there_is_none(skies, monkey
         return fit.Trained({}, {}, [], np.full((len(parts.scored), 3), 1 / 3))
 
     expected, asked = skies.alm.values, []
+    monkeypatch.setattr("topodask.learn.networks.layers.has_gpu", lambda: True)
     monkeypatch.setattr(fit, "fit", no_training)
     with worker_in_this_process() as client:
         td.train(skies, "cnn1d", **TINY)  # one worker both makes the skies and trains
@@ -180,6 +183,20 @@ def test_a_cancelled_training_frees_its_worker(skies, monkeypatch):
         assert started.wait(120)
         client.cancel([Future(key, client) for key in list(client.futures) if "train_cnn1d" in key])
         assert stopped.wait(60)
+
+
+def test_a_gpu_worker_that_finds_none_fails_at_once(skies, monkeypatch):
+    monkeypatch.setattr("topodask.learn.networks.layers.has_gpu", lambda: False)
+    with (
+        worker_in_this_process(resources={"GPU": 1}),
+        pytest.raises(td.TopodaskError, match=r"finds no GPU on .* pip install '(\.\[gpu|jax\[cuda12)\]'"),
+    ):
+        td.train(skies, "cnn1d", epochs=10**6)
+
+
+def test_tensorflows_notices_stay_out_of_the_terminal():
+    program = "from topodask.learn.networks.loading import load_keras; load_keras(); raise SystemExit('mine')"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == "mine\n"
 
 
 def test_unusable_settings_are_refused(skies, tmp_path):

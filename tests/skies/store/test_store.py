@@ -6,13 +6,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import dask
-import filelock
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 
 import topodask as td
+from topodask.locks import Lock
 from topodask.skies import schema
 from topodask.skies.store import store
 
@@ -255,7 +255,7 @@ def test_unfit_places_and_contents_are_refused(toys, tmp_path, monkeypatch):
 
 
 def test_a_second_writer_is_refused(toys, tmp_path):
-    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(td.TopodaskError, match="another process"):
+    with Lock(tmp_path / ".lock").held(), pytest.raises(td.TopodaskError, match="another process"):
         td.save(toys(), tmp_path)
     td.save(toys(), tmp_path)
 

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import socket
 import sys
 import tempfile
 import threading
@@ -29,6 +30,23 @@ def load_keras() -> None:
     with _loading:
         if "keras" not in sys.modules:
             _import_quietly()
+
+
+def require_gpu() -> None:
+    """Refuse to train on the CPU of a worker that was given a GPU."""
+    load_keras()
+    import keras
+
+    from .layers import has_gpu
+
+    if not has_gpu():
+        install = "jax[cuda12]" if keras.backend.backend() == "jax" else ".[gpu]"
+        raise TopodaskError(
+            f"{keras.backend.backend()} finds no GPU on {socket.gethostname()}, where this task was given"
+            f" one: install its CUDA build in a new environment, with pip install '{install}', and see that"
+            " `nvidia-smi` works there. To train on CPUs, remove the profile's `gpu:` section, or set"
+            " `gpus: 0` under `local:`"
+        )
 
 
 def _import_quietly() -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import distributed
 
@@ -34,10 +35,13 @@ def _boost(
 
 def booster(job: Job) -> Fit:
     """One task holds all the features."""
-    require_room(job)
+    resources = require_room(job)
     features = training_features(job)
     blocks = list(job.hold(features.values).to_delayed().ravel())
-    training = task("train-xgboost", _boost, blocks, features.rows.truth, job.design, job.checkpoint_folder())
+    with dask.annotate(resources=resources):
+        training = task(
+            "train-xgboost", _boost, blocks, features.rows.truth, job.design, job.checkpoint_folder()
+        )
     arrays, notes = compute_with_model(training)
     return features.fit(arrays, *notes)
 

@@ -12,11 +12,11 @@ import numpy as np
 from ...aliases import Array
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
-from ...resources import current_capacity, current_client
+from ...resources import GPU, current_capacity, current_client, current_worker
 from ...skies import schema
 from ...sphere.spectra import measured_spectra
 from ..classifier import Design
-from ..networks.loading import load_keras
+from ..networks.loading import load_keras, require_gpu
 from ..networks.progress import Progress
 from ..networks.spool import Spool
 from .job import Fit, Job
@@ -37,8 +37,8 @@ class _Training:
     idle until the training ends, and leave other tasks waiting there.
     """
 
-    def __init__(self, job: Job, alm: da.Array | None, *, on_worker: bool) -> None:
-        self.on_worker = on_worker
+    def __init__(self, job: Job, alm: da.Array | None, *, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint_folder()
         self.alm = alm
         self.cosmology = _whitening_cosmology(job)
@@ -47,9 +47,11 @@ class _Training:
 
     def __call__(self, *blocks: Array) -> Fit:
         load_keras()
+        if self.on_gpu:
+            require_gpu()
         from ..networks.fit import Parts, fit
 
-        scratch = distributed.get_worker().local_directory if self.on_worker else None
+        scratch = worker.local_directory if (worker := current_worker()) else None
         with Spool(self.design.sky_shape, scratch) as spool:
             for block in blocks if self.alm is None else self._windows(self.alm):
                 spool.append(block)
@@ -63,7 +65,7 @@ class _Training:
         """Runs of whole blocks, each few enough to hold in memory."""
         count = max(1, _WINDOW_BYTES // (alm.itemsize * int(np.prod(alm.chunksize))))
         for start in range(0, alm.numblocks[0], count):
-            yield alm.blocks[start : start + count].compute(scheduler="sync" if self.on_worker else None)
+            yield alm.blocks[start : start + count].compute(scheduler="sync" if current_worker() else None)
 
     def _after_epoch(self, progress: Progress) -> None:
         accuracy = progress.history["validation_accuracy"][-1]
@@ -90,18 +92,19 @@ def network(job: Job) -> Fit:
     notes, client, on_gpu = [], current_client(), current_capacity().gpu
     if job.design.settings["fresh_rotations"] and not schema.is_rotated(job.skies):
         notes.append("the training skies were rotated afresh, but the scores are those of unrotated skies")
+    resources = {GPU: 1}
     if not on_gpu:
-        memory = KINDS[job.kind].cost(job.design, len(job.truth)).memory
-        current_capacity().require(job.kind, memory, "lower width, lmax or batch_size")
+        cost = KINDS[job.kind].cost(job.design, len(job.truth))
+        resources = current_capacity().resources_for(job.kind, cost, "lower width, lmax or batch_size")
     alm = coefficients(job.skies, job.design.lmax)
     if client is None:
-        fit = _Training(job, alm, on_worker=False)()
+        fit = _Training(job, alm, on_gpu=False)()
     else:
         if not on_gpu:
             logger.warning("%s trains on a CPU worker, as this cluster has no GPU workers", job.kind)
         blocks = alm.to_delayed().ravel().tolist() if _is_for_the_cluster(alm) else []
-        work = _Training(job, None if blocks else alm, on_worker=True)
-        with dask.annotate(resources={"GPU": 1} if on_gpu else {}):
+        work = _Training(job, None if blocks else alm, on_gpu=on_gpu)
+        with dask.annotate(resources=resources):
             # After a hyphen, the dashboard would drop a word with a digit.
             training = task(f"train_{job.kind}", work, *blocks)
         fit = compute_with_model(training)

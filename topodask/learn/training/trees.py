@@ -50,11 +50,11 @@ def training_features(job: Job) -> Features:
     return Features(values, rows, fitted, notes)
 
 
-def require_room(job: Job, backend: str = DEFAULT_BACKEND) -> None:
-    """Refuse features that one worker cannot hold."""
-    kind = KINDS[job.kind]
-    current_capacity().require(
-        f"{job.kind} on {len(job.training):,} skies",
-        kind.cost_of(backend)(job.design, len(job.training)).memory,
-        f"lower lmax or the number of skies, or choose backend={kind.spread_backend!r}",
+def require_room(job: Job, backend: str = DEFAULT_BACKEND) -> dict[str, int]:
+    """Refuse features that one worker cannot hold. Return the resources that a single task must ask for."""
+    kind, capacity = KINDS[job.kind], current_capacity()
+    cost = kind.cost_of(backend)(job.design, len(job.training))
+    what = f"{job.kind} on {len(job.training):,} skies"
+    return capacity.resources_for(
+        what, cost, f"lower lmax or the number of skies, or choose backend={kind.spread_backend!r}"
     )

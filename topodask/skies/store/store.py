@@ -1,5 +1,6 @@
 """Saving a dataset of skies to a folder, and opening it again."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import dask
 import dask.array as da
-import filelock
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ...aliases import Integers
 from ...errors import InputError
 from ...files import leftovers, remove_leftovers
+from ...locks import HeldError, Lock
 from ...resources import require_disk
 from ...sphere.fields import field_axis
 from ...sphere.harmonics import alm_size
@@ -76,16 +77,15 @@ def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) 
     skies = skies.assign(alm=skies.alm.variable.copy(data=schema.lazy_alm(skies)))  # hashed only once
     before = manifest.read(folder)
     plan = _plan(skies, folder, before, parents)
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    with shards.writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise StoreError(
-                f"another process is saving to {folder}; wait for it, or save elsewhere"
-            ) from None
-    try:
+    with contextlib.ExitStack() as holding:
+        with shards.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                holding.enter_context(Lock(folder / _LOCK).held())
+            except HeldError:
+                raise StoreError(
+                    f"another process is saving to {folder}; wait for it, or save elsewhere"
+                ) from None
         if (now := manifest.read(folder)) != before:
             plan = _plan(skies, folder, now, parents)
         content, index = manifest.encode(plan.header, plan.table, plan.shards)
@@ -93,8 +93,6 @@ def save(skies: xr.Dataset, path: PathLike, *, parents: PathLike | None = None) 
         _write_shards(schema.lazy_alm(skies), folder, plan, content.index)
         entries = [shards.with_receipt(folder, shard) for shard in plan.shards]
         _commit(folder, dataclasses.replace(content, shards=entries), index, content)
-    finally:
-        lock.release()
     if faults := _faults(folder, entries, 0):
         raise shards.refuse(folder, faults)
     header = dataclasses.replace(manifest.describe(skies)[0], parents=plan.header.parents)
