@@ -23,6 +23,7 @@ from distributed import get_task_stream
 from timing import show
 
 import topodask as td
+from topodask.sphere.harmonics import real_size
 
 SCRATCH = tempfile.TemporaryDirectory()
 NUMBERS = itertools.count()
@@ -109,6 +110,8 @@ class Work(NamedTuple):
     nbytes: float
     serial: float
     through_one_link: float  # bytes that pass through the file system or the driver
+    handed_on: float = 0  # bytes that a task sends to another worker
+    copied: float = 0  # bytes that every worker needs. Each that has them passes them on.
 
 
 def measured(call, *prefixes):
@@ -134,7 +137,8 @@ def mode_sum_work(client):
     slabs = [key for key in tasks if key_split(key).startswith("sum-modes")]
     client.get(tasks, slabs[:1])
     (times,) = measured(lambda: client.get(tasks, slabs[len(slabs) // 16 :: len(slabs) // 8]), "sum-modes")
-    return Work("mode sum, 30,000 skies, lmax 100", len(slabs), *times.mean(axis=0), 0, skies.alm.nbytes)
+    seconds, nbytes = times.mean(axis=0)
+    return Work("mode sum, 30,000 skies, lmax 100", len(slabs), seconds, nbytes, 0, skies.alm.nbytes, nbytes)
 
 
 def cholesky_work():
@@ -154,7 +158,10 @@ def forest_work():
     tasks = round(len(trees) * 3500 / 280)
     seconds, nbytes = trees.mean(axis=0)
     serial = every[:, 0].sum() - trees[:, 0].sum()
-    return Work("forest, 3,500 trees, 40,000 skies", tasks, seconds, nbytes, serial, tasks * nbytes)
+    model, binned = tasks * nbytes, 0.8 * 40_000 * real_size(30)
+    # The trees go to the driver, and the whole model back to the workers to be scored.
+    name = "forest, 3,500 trees, 40,000 skies"
+    return Work(name, tasks, seconds, nbytes, serial, 2 * model, copied=binned + model)
 
 
 def scheduler_seconds_a_task(client):
@@ -177,12 +184,13 @@ def projection(bandwidth=1e9):
         for workers in (10, 100, 1000):
             limits = {
                 "cores" if work.tasks > workers else "one task": math.ceil(work.tasks / workers)
-                * work.seconds,
+                * (work.seconds + work.handed_on / bandwidth),
                 "the scheduler": 2 * work.tasks * overhead,  # each has about one small task beside it
                 "bandwidth": work.through_one_link / bandwidth,
             }
             cause = max(limits, key=limits.get)
-            print(f"  {workers:>5} workers: {work.serial + limits[cause]:8.1f} s, limited by {cause}")
+            total = work.serial + work.copied / bandwidth * math.log2(workers) + limits[cause]
+            print(f"  {workers:>5} workers: {total:8.1f} s, limited by {cause}")
 
 
 if __name__ == "__main__":

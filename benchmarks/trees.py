@@ -1,4 +1,4 @@
-"""The forest and XGBoost beside plain scikit-learn and XGBoost, and the forest on one and two workers.
+"""The forest and XGBoost beside plain scikit-learn and XGBoost, and each on one and two workers.
 
 python benchmarks/trees.py [--scaling]
 """
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import dask
 import numpy as np
-from distributed import Client
 from timing import cpu_seconds, show
 
 import topodask as td
@@ -47,16 +46,22 @@ def beside_the_library(kind, n, lmax, **settings):
 
 
 def scaling():
-    skies, seconds = noise(4000, 30), {}
+    """XGBoost is one task, which takes the idle worker's core."""
+    skies, sizes = noise(4000, 30), {"forest": 3000, "xgboost": 30}
+    seconds = {kind: [] for kind in sizes}
     for workers in (1, 2):
-        with Client(n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
-            td.train(skies, "forest", n_estimators=30)  # the workers import their libraries
-            start = time.perf_counter()
-            td.train(skies, "forest", n_estimators=6000)
-            seconds[workers] = time.perf_counter() - start
-    show(
-        "forest, 4,000 skies, ℓmax=30, 6,000 trees, two workers (wall)", seconds[2], seconds[1], "one worker"
-    )
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as profile:
+            print(f"local: {{workers: {workers}, threads: 1}}", file=profile, flush=True)
+            with td.connect(profile.name):
+                for kind, size in sizes.items():
+                    td.train(skies, kind, n_estimators=size // 30)  # the workers import their libraries
+                    start = time.perf_counter()
+                    td.train(skies, kind, n_estimators=size)
+                    seconds[kind].append(time.perf_counter() - start)
+    for kind, (one, two) in seconds.items():
+        show(
+            f"{kind}, 4,000 skies, ℓmax=30, {sizes[kind]:,} trees, two workers (wall)", two, one, "one worker"
+        )
 
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ class Nodes:
         return process.output()
 
     def write(self, name, content):
-        (self.work / name).write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        (self.work / name).write_text(
+            content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
+        )
         return name
 
     def profile(self, sections=None, **slurm):
@@ -81,15 +83,6 @@ class Nodes:
     def stops(self):
         """The workers that wait at the gate, each with its `note`."""
         return [json.loads(note.read_text()) | {"note": note} for note in (self.work / "gate").glob("*.json")]
-
-    def traffic(self):
-        """The bytes that each host has sent and received so far."""
-        links = {
-            link["ifname"]: link["stats64"]
-            for link in json.loads(self.as_root("ip", "-json", "-stats", "link"))
-        }
-        at_the_switch = {node: (links[node]["rx"]["bytes"], links[node]["tx"]["bytes"]) for node in NODES}
-        return at_the_switch | {"login": (links["eth1"]["tx"]["bytes"], links["eth1"]["rx"]["bytes"])}
 
     def tidy(self):
         for process in self.started:

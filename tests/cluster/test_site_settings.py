@@ -120,7 +120,7 @@ def test_the_scheduler_has_its_own_interface_except_on_a_node_that_lacks_it(prof
     assert network.scheduler_place(profile.slurm) == {"host": "127.0.0.1", "port": 0}
     assert network.dashboard_port(profile.slurm, 8787) == 8790
     profile.slurm.interface, profile.slurm.scheduler_options = "lo", {"interface": "login-only"}
-    with pytest.raises(td.TopodaskError, match=r"has no interface login-only, only .*lo"):
+    with pytest.raises(td.TopodaskError, match=r"has no interface login-only .* of .*lo"):
         network.scheduler_place(profile.slurm)
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     assert network.scheduler_place(profile.slurm)["host"] == "127.0.0.1"

@@ -3,12 +3,14 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from distributed import Client
 
 import topodask as td
+from topodask.cost import Cost
 from topodask.files import slug
 from topodask.resources import Capacity
 from topodask.study import stages, workflow
@@ -204,6 +206,26 @@ def test_a_second_run_is_refused_and_a_dead_runs_lock_does_not_block(out):
         first.kill()
     td.run(STUDY, out, quiet=True)
     assert study_status(out).state == "finished"
+
+
+def test_stages_wait_rather_than_overfill_the_driver(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "own_capacity", lambda: Capacity(1, 1, memory=20))
+    seen = []
+    work = [
+        stages.Stage(name, name, dict, Cost, 1, driver_bytes=lambda size=size: size)
+        for name, size in {"a": 6, "b": 6, "small": 4, "huge": 99, "none": 0}.items()
+    ]
+    stages.run_stages(
+        work,
+        StudyFolder(tmp_path),
+        Display(quiet=True),
+        client=SimpleNamespace(status="running"),
+        side_by_side=8,
+        on_change=lambda states: seen.append(set(states)),
+    )
+    assert {"a", "small", "none"} in seen
+    assert {"huge"} in seen
+    assert not any({"a", "b"} <= running or ("huge" in running and len(running) > 1) for running in seen)
 
 
 def test_a_study_that_cannot_fit_is_refused_before_any_work(study, tmp_path, monkeypatch):

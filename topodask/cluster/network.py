@@ -6,7 +6,7 @@ import os
 import socket
 from typing import Any
 
-import psutil
+from distributed.utils import get_ip_interface
 
 from ..resources import LOOPBACK
 from . import slurm
@@ -25,7 +25,7 @@ def scheduler_place(options: JobOptions) -> dict[str, Any]:
     if "SLURM_JOB_ID" in os.environ:  # a site describes its login node, and this is a compute node
         given.pop("host", None)
         given.pop("contact_address", None)
-        if given.get("interface") not in psutil.net_if_addrs():
+        if given.get("interface") not in _interfaces():
             given.pop("interface", None)
     if not given.get("host"):
         interface = given.pop("interface", None) or options.interface
@@ -39,19 +39,18 @@ def dashboard_port(options: JobOptions, default: int) -> int:
     return int(port) if port.isdigit() else default
 
 
+def _interfaces() -> list[str]:
+    return [name for _, name in socket.if_nameindex()]
+
+
 def _address_of(interface: str) -> str:
-    addresses = {
-        name: each.address
-        for name, found in psutil.net_if_addrs().items()
-        for each in reversed(found)
-        if each.family == socket.AF_INET
-    }
-    if interface not in addresses:
+    try:
+        return str(get_ip_interface(interface))
+    except ValueError:
         raise ClusterError(
-            f"{socket.gethostname()} has no interface {interface}, only {', '.join(addresses)}; name the"
-            " one that the nodes can reach in `scheduler_options: {interface: NAME}`"
-        )
-    return addresses[interface]
+            f"{socket.gethostname()} has no interface {interface} with an address; name the one that the"
+            f" nodes can reach, of {', '.join(_interfaces())}, in `scheduler_options: {{interface: NAME}}`"
+        ) from None
 
 
 def _reachable_address() -> str:

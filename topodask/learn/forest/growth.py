@@ -34,6 +34,10 @@ class Binned:
         by_row = by_feature.T if len(by_feature) <= MOST_FEATURES_BY_ROW else by_feature.T[:0]
         return cls(bins, by_feature, by_row.copy(), truth.astype(np.int32))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every worker gets a copy, so the rows are laid out again there and do not travel."""
+        return Binned.of, (self.bins, self.by_feature, self.truth)
+
     def __sizeof__(self) -> int:
         return self.by_feature.nbytes + self.by_row.nbytes + 3 * self.bins.edges.nbytes + self.truth.nbytes
 
