@@ -31,6 +31,7 @@ nav:
       - real-skies.md
       - studies.md
       - clusters.md
+      - sites.md
   - Reference:
       - conventions.md
       - methods.md

@@ -32,12 +32,12 @@ def client():
 def test_waiting_tasks_are_listed_by_kind_and_can_be_failed(client):
     scheduler = client.cluster.scheduler
     future = client.submit(abs, -1, resources={"GPU": 1})
-    eventually(lambda: dask_internals.waiting_tasks(scheduler, gpu=True), "Scheduler.unrunnable")
-    assert not dask_internals.waiting_tasks(scheduler, gpu=False), "TaskState.resource_restrictions"
+    eventually(lambda: dask_internals.waiting_tasks(scheduler, "GPU"), "Scheduler.unrunnable")
+    assert not dask_internals.waiting_tasks(scheduler, None), "TaskState.resource_restrictions"
 
     async def fail():
         dask_internals.fail_tasks(
-            scheduler, dask_internals.waiting_tasks(scheduler, gpu=True), KeyError("ours")
+            scheduler, dask_internals.waiting_tasks(scheduler, "GPU"), KeyError("ours")
         )
 
     client.sync(fail)
@@ -48,13 +48,13 @@ def test_running_and_queued_tasks_are_listed_and_can_be_failed(client):
     scheduler, gate = client.cluster.scheduler, Event()
     workers = scheduler.workers.values()
     futures = client.map(lambda _: gate.wait(), range(8))
-    eventually(lambda: dask_internals.assigned_tasks(workers, gpu=False), "WorkerState.processing")
-    eventually(lambda: dask_internals.waiting_tasks(scheduler, gpu=False), "Scheduler.queued")
-    eventually(lambda: list(dask_internals.running_times(workers, gpu=False)), "WorkerState.executing")
+    eventually(lambda: dask_internals.assigned_tasks(workers, None), "WorkerState.processing")
+    eventually(lambda: dask_internals.waiting_tasks(scheduler, None), "Scheduler.queued")
+    eventually(lambda: list(dask_internals.running_times(workers, None)), "WorkerState.executing")
 
     async def fail():
-        tasks = dask_internals.waiting_tasks(scheduler, gpu=False) + dask_internals.assigned_tasks(
-            workers, gpu=False
+        tasks = dask_internals.waiting_tasks(scheduler, None) + dask_internals.assigned_tasks(
+            workers, None
         )
         dask_internals.fail_tasks(scheduler, tasks, KeyError("ours"))
 
