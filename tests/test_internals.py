@@ -36,9 +36,7 @@ def test_waiting_tasks_are_listed_by_kind_and_can_be_failed(client):
     assert not dask_internals.waiting_tasks(scheduler, None), "TaskState.resource_restrictions"
 
     async def fail():
-        dask_internals.fail_tasks(
-            scheduler, dask_internals.waiting_tasks(scheduler, "GPU"), KeyError("ours")
-        )
+        dask_internals.fail_tasks(scheduler, dask_internals.waiting_tasks(scheduler, "GPU"), KeyError("ours"))
 
     client.sync(fail)
     assert isinstance(future.exception(30), KeyError), "Scheduler.transition to 'erred'"
@@ -53,9 +51,7 @@ def test_running_and_queued_tasks_are_listed_and_can_be_failed(client):
     eventually(lambda: list(dask_internals.running_times(workers, None)), "WorkerState.executing")
 
     async def fail():
-        tasks = dask_internals.waiting_tasks(scheduler, None) + dask_internals.assigned_tasks(
-            workers, None
-        )
+        tasks = dask_internals.waiting_tasks(scheduler, None) + dask_internals.assigned_tasks(workers, None)
         dask_internals.fail_tasks(scheduler, tasks, KeyError("ours"))
 
     client.sync(fail)

@@ -5,9 +5,12 @@ from .errors import TopodaskError as TopodaskError
 from .geometry.manifolds import Manifold as Manifold
 from .geometry.manifolds import manifold as manifold
 from .geometry.priors import draw_manifolds as draw_manifolds
+from .inference.eager import Likelihood as Likelihood
 from .inference.evidence import align as align
 from .inference.evidence import evidence as evidence
 from .inference.forecast import forecast as forecast
+from .inference.information import kl_divergence as kl_divergence
+from .inference.prior import Prior as Prior
 from .inference.search import search as search
 from .inference.sizes import size_posterior as size_posterior
 from .learn.scores import Scores as Scores
@@ -29,4 +32,3 @@ from .skies.store.store import save as save
 from .study.run import run as run
 from .theory.interface import covariance as covariance
 from .theory.interface import cutoff_divergence as cutoff_divergence
-from .theory.interface import kl_divergence as kl_divergence

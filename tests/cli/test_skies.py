@@ -44,7 +44,7 @@ def test_search_finds_the_size_and_the_axes(files, tmp_path, masked):
     options += ["--mask", files.mask, "--simulations", "1e2"] * masked
     output = run("search", files.map, *options).output
     assert "for E1(L=0.3)" in output
-    assert ("log Bayes factor" in output) != masked
+    assert "Highest log Bayes factor" in output
 
     results = json.loads((tmp_path / "results.json").read_text())
     assert not results["sizes"][0]["excluded"]

@@ -55,13 +55,29 @@ def test_a_full_sky_gets_its_bayes_factors():
 
 def test_under_a_mask_p_values_are_uniform_and_tori_are_found():
     skies = xr.concat([rotated(COVER, 150), rotated(TORUS, 30)], "sample")
-    found = td.search(td.observe(skies, td.Instrument(mask=MASK), seed=9), "E1", [0.3, 0.9], simulations=400)
+    found = td.search(
+        td.observe(skies, td.Instrument(mask=MASK), seed=9), "E1", [0.3, 0.9], simulations=400, tolerance=None
+    )
     assert "log_bayes_factor" not in found
     cover, torus = found.isel(sample=slice(150)), found.isel(sample=slice(150, None))
     assert stats.kstest(cover.p_value, "uniform").pvalue > 0.005
     assert (torus.p_value <= 0.01).mean() > 0.8
     assert torus.excluded.sel(L=0.3).mean() < 0.2 < 0.8 < cover.excluded.sel(L=0.3).mean()
     assert found.detection_rate.sel(L=0.3) > 0.8
+
+
+def test_under_a_mask_the_bayes_factor_stands_beside_the_score_or_alone():
+    skies = td.observe(
+        xr.concat([rotated(TORUS, 1), rotated(COVER, 1)], "sample"), td.Instrument(mask=MASK), seed=9
+    )
+    expected = td.evidence(skies, TORUS).log_bayes_factor.values
+    alone, both = (td.search(skies, "E1", [0.3], simulations=count) for count in (0, 100))
+    for found in (alone, both):
+        np.testing.assert_array_equal(found.log_bayes_factor[:, 0], expected)
+    assert ("score" in alone, alone.excluded[:, 0].values.tolist()) == (False, [False, True])
+    quick = td.search(skies, "E1", [0.3], simulations=100, tolerance=None)
+    xr.testing.assert_equal(both[["score", "p_value", "cls"]], quick[["score", "p_value", "cls"]])
+    np.testing.assert_array_equal(td.size_posterior(skies, "E1", [0.3]).log_evidence, expected)
 
 
 def test_two_searches_cannot_share_a_folder_and_none_replaces_what_no_search_wrote(tmp_path):
@@ -81,7 +97,9 @@ def test_two_searches_cannot_share_a_folder_and_none_replaces_what_no_search_wro
 def test_bad_input_is_refused():
     masked = td.observe(rotated(COVER, 1), td.Instrument(mask=MASK), seed=0)
     for options, message in [
-        ({"simulations": 0}, "at least 100 with a mask"),
+        ({"simulations": 50}, "at least 100 or 0"),
+        ({"simulations": 0, "tolerance": None}, "simulations or a tolerance"),
+        ({"tolerance": 0}, "tolerance"),
         ({"sizes": [1, -1]}, "sizes"),
         ({"family": "E19"}, "manifold"),
         ({"skies": masked.isel(lm=masked.ell <= 5)}, "lmax=5"),
@@ -89,8 +107,8 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(td.InputError, match=message):
             td.search(**{"skies": masked, "family": "E1", "sizes": [1], **options})
-    with pytest.raises(td.InputError, match="mask"):
-        td.evidence(masked, TORUS)
+    with pytest.raises(td.InputError, match="masked skies cannot be turned"):
+        td.align(masked, TORUS)
 
 
 def test_smica_has_the_reference_bayes_factors_in_any_frame(shared):

@@ -330,6 +330,32 @@ def test_an_instrument_is_applied_after_the_rotation_and_known_by_its_content(ou
     assert [step.stage.name for step in plan_study(study, out).remaining] == ["train rotated: forest"]
 
 
+@pytest.mark.parametrize("rotation", ["random", [0.4, 1.2, 2.9]])
+def test_the_bayes_limit_is_that_of_the_skies_as_seen(tmp_path, rotation):
+    import healpy as hp
+
+    hp.write_map(mask := tmp_path / "mask.fits", (np.arange(3072) > 1500).astype(float), dtype=float)
+    classes = {"torus": {"manifold": "E1", "L": 0.8}, "cover": "E18"}
+    experiment = {"rotation": rotation, "bayes_limit": True, "instrument": {"mask": str(mask)}}
+    study = {
+        "seed": 1,
+        "datasets": {"a": {"lmax": 4, "n": 15, "classes": classes}},
+        "experiments": {"b": experiment},
+    }
+    limit = td.run(study, tmp_path / "out", quiet=True)["experiments"][0]["bayes_limit"]
+
+    how = {"seed": 1} if rotation == "random" else {"angles": tuple(rotation)}
+    skies = td.observe(
+        td.rotate(td.open_dataset(tmp_path / "out/datasets/a"), **how), td.Instrument(mask=mask), seed=1
+    )
+    orientation = "unknown" if rotation == "random" else rotation
+    logs = td.evidence(
+        skies, td.manifold("E1", L=0.8), orientation=orientation, tolerance=0.3
+    ).log_bayes_factor
+    loss = np.logaddexp(0, np.where(skies.label == "torus", -logs, logs)).mean()
+    assert limit["scores"]["log_loss"] == pytest.approx(loss, abs=1e-3)
+
+
 def test_models_are_scored_on_polarized_skies_of_manifolds_that_they_never_saw(tmp_path):
     classes = {"tori": {"manifold": "E1", "L": {"uniform": [0.3, 0.5]}, "draws": 2}, "cover": "E18"}
     dataset = {"lmax": 4, "n": 30, "fields": "TE", "classes": classes}

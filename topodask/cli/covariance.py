@@ -48,8 +48,8 @@ def covariance(
       topodask covariance E3 --Lx 1.4 --Lz 0.8 --observer 0.3 0 0 --out e3.nc
     """
     from ..geometry.manifolds import Manifold
+    from ..inference.information import kl_divergence
     from ..report.covariance_files import write_covariance
-    from ..theory.interface import kl_divergence
 
     described = _from_yaml(manifold, "{name: E1, L: 1}") or {"name": manifold}
     options = {"observer": observer, "unit": unit, "mirrored": mirrored}

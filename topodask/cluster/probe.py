@@ -53,9 +53,8 @@ def versions() -> dict[str, str]:
 
 
 def _environment(expected: dict[str, str]) -> Outcome:
-    import camb  # noqa: F401  # compiled libraries may not load on another processor or system
-    import numba  # noqa: F401
-
+    for compiled in ("camb", "numba"):  # these may not load on another processor or system
+        importlib.import_module(compiled)
     own = versions()
     if others := [
         f"{name} {own[name]}, not {version}" for name, version in expected.items() if own[name] != version

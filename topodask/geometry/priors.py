@@ -1,7 +1,8 @@
 """A finite list of manifolds, drawn from priors on their parameters and their observer."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from .manifolds import Manifold
 DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 MAX_DRAWS = 1000
 _DECIMALS = 9  # drawn values are part of a class's identity, so they must not carry a machine's rounding
+
+Fractions = Callable[[str], float]
+"""For each field, the share of its prior that lies below its value."""
 
 
 def is_prior(description: Mapping[str, Any]) -> bool:
@@ -57,7 +61,7 @@ def draw_manifolds(description: Mapping[str, Any], *, seed: int) -> list[Manifol
             else f"draws needs a prior to draw from: observer 'uniform', or one of {', '.join(DISTRIBUTIONS)}"
         )
     count, seed = whole_number("draws", priors.pop("draws", 1), 1, MAX_DRAWS), whole_number("seed", seed, 0)
-    return [_draw_manifold(priors, (seed, number)) for number in range(count)]
+    return [manifold_at(priors, functools.partial(_fraction, draw=(seed, number))) for number in range(count)]
 
 
 def _is_random(priors: Mapping[str, Any]) -> bool:
@@ -66,8 +70,9 @@ def _is_random(priors: Mapping[str, Any]) -> bool:
     return isinstance(observer, str) or any(isinstance(value, Mapping) for value in values)
 
 
-def _draw_manifold(priors: Mapping[str, Any], draw: tuple[int, int]) -> Manifold:
-    values = {key: _draw(key, prior, draw) for key, prior in priors.items()}
+def manifold_at(priors: Mapping[str, Any], draw: Fractions) -> Manifold:
+    """The manifold whose fields lie at these fractions of their priors."""
+    values = {key: value_at(key, prior, draw) for key, prior in priors.items()}
     observer, distance = values.pop("observer", (0, 0, 0)), values.pop("clone_distance", None)
     if "clone_distance" in priors:
         distance = real_number("clone_distance", distance, positive=True)
@@ -76,7 +81,7 @@ def _draw_manifold(priors: Mapping[str, Any], draw: tuple[int, int]) -> Manifold
         one_of("observer", observer, ["uniform"])
         observer = _anywhere(Manifold.from_dict(values), draw)
     elif isinstance(observer, list | tuple):
-        observer = [_draw(f"observer[{axis}]", prior, draw) for axis, prior in enumerate(observer)]
+        observer = [value_at(f"observer[{axis}]", prior, draw) for axis, prior in enumerate(observer)]
     space = Manifold.from_dict(values | {"observer": observer})
     return space if distance is None else _scaled(space, distance / space.nearest_clone)
 
@@ -86,7 +91,8 @@ def _fraction(field: str, draw: tuple[int, int]) -> float:
     return int(digest([field.casefold(), *draw])[:13], 16) / 16**13
 
 
-def _draw(field: str, prior: Any, draw: tuple[int, int]) -> Any:
+def value_at(field: str, prior: Any, draw: Fractions) -> Any:
+    """A field's value, which need not have a prior."""
     if not isinstance(prior, Mapping):
         return prior
     if len(prior) != 1:
@@ -94,7 +100,7 @@ def _draw(field: str, prior: Any, draw: tuple[int, int]) -> Any:
             f"{field}: a prior has one key, out of {', '.join(DISTRIBUTIONS)}, not {dict(prior)}"
         )
     ((kind, values),) = prior.items()
-    kind, fraction = one_of(f"prior of {field}", kind, DISTRIBUTIONS), _fraction(field, draw)
+    kind, fraction = one_of(f"prior of {field}", kind, DISTRIBUTIONS), draw(field)
     if not isinstance(values, list | tuple) or not values or (kind != "choice" and len(values) != 2):
         form = "a list of values" if kind == "choice" else "[low, high]"
         raise InputError(f"{field}: {kind} takes {form}, not {values!r}")
@@ -128,7 +134,7 @@ def _with_unit_size(values: dict[str, Any], distance: float, observer: Any) -> d
     return values if "l" in lengths or needed <= lengths else values | {"L": 1}
 
 
-def _anywhere(space: Manifold, draw: tuple[int, int]) -> list[float]:
+def _anywhere(space: Manifold, draw: Fractions) -> list[float]:
     """A uniform position in the cell of the manifold's lattice, which covers the manifold evenly."""
     cosmology = Cosmology()  # only to undo the conversion to Mpc
     group = space.group(cosmology)
@@ -138,7 +144,7 @@ def _anywhere(space: Manifold, draw: tuple[int, int]) -> list[float]:
             f"observer: {space} is infinite in a direction that matters, so it has no uniform position;"
             " give three numbers or priors, as in [{uniform: [0, 0.5]}, 0, 0]"
         )
-    fractions = [_fraction(f"observer[{axis}]", draw) - 0.5 for axis in range(group.rank)]
+    fractions = [draw(f"observer[{axis}]") - 0.5 for axis in range(group.rank)]
     position = fractions @ group.lattice / (1 if space.unit == "Mpc" else cosmology.lss_diameter)
     return position.round(_DECIMALS).tolist()
 

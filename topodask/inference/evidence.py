@@ -11,14 +11,16 @@ import xarray as xr
 
 from ..aliases import Array
 from ..cosmology.parameters import Cosmology
-from ..errors import InputError, one_of
+from ..errors import InputError, brief, one_of, real_number
 from ..geometry.manifolds import Manifold
 from ..skies import schema
 from ..sphere import harmonics
 from ..sphere.fields import by_field, dimensions
 from ..sphere.symmetry import unturn
 from .fit import confirmed_scores
-from .scoring import Scorer
+from .likelihood import TOLERANCE
+from .methods import AtOrientation, averaging
+from .scoring import Scorer, likelihood_for
 
 Mixture = Manifold | Sequence[Manifold]
 """One manifold, or a list of them with equal prior weights."""
@@ -28,8 +30,9 @@ def evidence(
     skies: xr.Dataset,
     manifold: Mixture | Mapping[Any, Mixture],
     *,
-    orientation: str = "unknown",
+    orientation: str | Sequence[float] = "unknown",
     mirror_images: bool = True,
+    tolerance: float = TOLERANCE,
     lmax: int | None = None,
     cosmology: Cosmology | None = None,
     check_fit: bool = True,
@@ -39,17 +42,19 @@ def evidence(
     Parameters
     ----------
     skies
-        A dataset with `alm(sample, [field,] lm)` in µK. They may have noise, but no mask.
+        A dataset with `alm(sample, [field,] lm)` in µK. They may have noise and a mask.
     manifold
         A manifold, or a list of them for their mixture with equal weights. A mapping from names to either
         adds the dimension `model`.
     orientation
         "unknown" averages over all rotations, up to ℓmax = 60. "known" takes the sky's axes to be the
-        manifold's, up to 100.
+        manifold's, up to 100. So do three angles (psi, theta, phi) in radians, once they have turned it.
     mirror_images
         Whether an unknown orientation includes the mirror image.
+    tolerance
+        Under a mask, orientations are sampled until the standard `error` of ln B is about this (0.03–1).
     lmax
-        The largest ℓ to use; by default the skies'.
+        The largest ℓ to use; by default the skies'. Masked skies must be read with it instead.
     cosmology
         By default the one that the skies were simulated in, or else Planck 2018.
     check_fit
@@ -73,19 +78,19 @@ def evidence(
     [True, True]
     """
     skies = schema.validate(skies)
-    known = one_of("orientation", orientation, ("unknown", "known")) == "known"
-    if schema.is_masked(skies):
-        raise InputError(
-            "these skies were seen through a mask, so the full-sky Bayes factor does not apply;"
-            " use topodask.search, which calibrates a statistic on simulations"
-        )
+    angles, tolerance = known_angles(orientation), checked_tolerance(tolerance)
     skies = schema.truncate(skies, schema.lmax_of(skies) if lmax is None else lmax)
     given = list(manifold.values()) if isinstance(manifold, Mapping) else [manifold]
     mixtures: list[Any] = [list(each) if isinstance(each, list | tuple) else [each] for each in given]
     if not mixtures or not all(mixtures):
         raise InputError("manifold: give at least one manifold, in every list")
     members = [member for mixture in mixtures for member in mixture]
-    scorer = Scorer.of(skies, members, cosmology, orientation_known=known, mirror_images=bool(mirror_images))
+    likelihood = likelihood_for(skies, members, cosmology, orientation_known=angles is not None)
+    scorer = Scorer(
+        averaging(likelihood, mirror_images=bool(mirror_images), tolerance=tolerance)
+        if angles is None
+        else AtOrientation(likelihood, angles)
+    )
     manifolds = list(dict.fromkeys(members))
     scorer.require_memory(manifolds)
 
@@ -100,11 +105,27 @@ def evidence(
         if values.dims == ("sample",) and name not in variables and name != "provenance"
     }
     result = xr.Dataset(
-        variables, coords, {"orientation": orientation.lower(), "lmax": schema.lmax_of(skies)}
+        variables,
+        coords,
+        {"orientation": "unknown" if angles is None else "known", "lmax": schema.lmax_of(skies)},
     )
     return (
         result.assign_coords(model=list(manifold)) if isinstance(manifold, Mapping) else result.isel(model=0)
     )
+
+
+def known_angles(orientation: str | Sequence[float]) -> tuple[float, float, float] | None:
+    """The (psi, theta, phi) that an `orientation` gives, if it is known."""
+    if isinstance(orientation, str):
+        return (0, 0, 0) if one_of("orientation", orientation, ("unknown", "known")) == "known" else None
+    if np.shape(orientation) != (3,):
+        raise InputError(f"orientation must be 'unknown', 'known' or three angles, not {brief(orientation)}")
+    psi, theta, phi = (real_number("orientation", angle) for angle in orientation)
+    return psi, theta, phi
+
+
+def checked_tolerance(tolerance: float) -> float:
+    return real_number("tolerance", tolerance, low=0.03, high=1)
 
 
 def align(
@@ -146,6 +167,8 @@ def align(
     if isinstance(manifold, Mapping):
         raise InputError("align takes one manifold or one list of them, not a mapping")
     skies = schema.validate(skies)
+    if schema.is_masked(skies):
+        raise InputError("masked skies cannot be turned; `evidence` gives their best orientation")
     best = evidence(skies, manifold, lmax=lmax, cosmology=cosmology, check_fit=check_fit)
     alm = schema.lazy_alm(skies)
     axes = dimensions(schema.fields_of(skies))

@@ -1,10 +1,13 @@
-"""The filter that makes masked skies white, as nearly as one that ignores orientation can.
+"""What masked data say of the whole sky, in the covering space.
 
 Let u be the sky, whitened so that it has unit covariance in the covering space and 1 + D in an aligned
-manifold. Wiener's filter gives w, the mean of u given the data. If a mask lost the same share of every m, w
-would have the covariance H² for some H_ℓ, and y = H⁻¹w the covariance 1, or 1 + H D H. But a mask loses some
-directions of the sky and keeps others. So the likelihood ratio of y, with H² averaged over m, is only a
-score, which must be calibrated on simulations.
+manifold. Wiener's filter gives w, the mean of u given the data. It serves in two ways.
+
+`Completion` is exact: the mean and the covariance of the unmasked data, Eq. 20 of docs/methods.md.
+
+`Filter` is quick. If a mask lost the same share of every m, w would have the covariance H² for some H_ℓ, and
+y = H⁻¹w the covariance 1, or 1 + H D H. But a mask loses some directions of the sky and keeps others. So the
+likelihood ratio of y, with H² averaged over m, is only a score.
 """
 
 from dataclasses import dataclass
@@ -21,7 +24,8 @@ from ..theory.divergence import whitening_weights
 
 # Noise that the filter assumes on top of a mask's, as a share of C_ℓ. It keeps out the modes that barely
 # reach beyond the mask, where a real map has foregrounds and pixel structure that simulations lack.
-_DOUBT = 1e-3
+DOUBT = 1e-3
+_NOT_LOST = 1e-6  # a share of a mode that is mere rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +40,60 @@ class Filter:
         return skies @ self.matrix.T
 
 
-def wiener_filter(matrices: Matrices, transfer: Transfer) -> Filter:
-    """The filter of a mask's response, for the covering space's spectra."""
+@dataclass(frozen=True, eq=False)
+class Completion:
+    """Given the data d, the white data y of the full sky are Gaussian: their mean is `matrix` d, and their
+    covariance V Vᵀ. `lost` holds the columns of V as rows, and `shares` their squared lengths, falling.
+    """
+
+    matrix: Floats
+    lost: Singles
+    shares: Floats
+    gain: Floats  # G of Eq. 10, as (field, field, real)
+
+    def __call__(self, skies: Array) -> Floats:
+        """The mean for each row of (n, real)."""
+        return skies @ self.matrix.T
+
+    def __sizeof__(self) -> int:
+        return self.matrix.nbytes + self.lost.nbytes
+
+
+def _estimator(matrices: Matrices, white: Floats) -> tuple[Floats, Floats]:
+    """E with w = E d for whitened data, and A with d = A u + n."""
     coupling, noise_factor = matrices
     assert coupling is not None
-    white = whitening_weights(transfer.spectra())
-    fields, size = len(white), len(coupling)
-    colour = np.moveaxis(np.linalg.inv(np.moveaxis(white, -1, 0)), 0, -1)
-    signal = _mix(colour.swapaxes(0, 1), _mix(white, coupling).T).T
+    signal = _mix(inverted(white).swapaxes(0, 1), _mix(white, coupling).T).T
     noise = _mix(white, noise_factor)
     total = signal @ signal.T + noise @ noise.T
-    total[np.diag_indices(size)] += _DOUBT
-    estimator = scipy.linalg.solve(total, signal, assume_a="pos").T
+    total[np.diag_indices(len(total))] += DOUBT
+    return scipy.linalg.solve(total, signal, assume_a="pos").T, signal
+
+
+def inverted(weights: Array) -> Array:
+    """The inverse at each (ℓ, m) of weights (field, field, real)."""
+    return np.moveaxis(np.linalg.inv(np.moveaxis(weights, -1, 0)), 0, -1)
+
+
+def completion(matrices: Matrices, transfer: Transfer, gain: Floats) -> Completion:
+    """For unmasked data y = G u + noise, with that `gain`. Their mean ŷ follows from w = Gᵀŷ."""
+    white, to_data = whitening_weights(transfer.spectra()), inverted(gain).swapaxes(0, 1)
+    estimator, signal = _estimator(matrices, white)
+    estimator = _mix(to_data, estimator)
+    # The covariance of ŷ and that of y about it add up to 1.
+    unknown = -estimator @ _mix(to_data, signal.T).T
+    unknown[np.diag_indices(len(unknown))] += 1
+    shares, modes = scipy.linalg.eigh(unknown, overwrite_a=True, driver="evd")
+    is_lost = np.flatnonzero(shares > _NOT_LOST)[::-1]
+    lost = (modes[:, is_lost] * np.sqrt(shares[is_lost])).T.astype(np.float32, order="C")
+    return Completion(_mix(white.swapaxes(0, 1), estimator.T).T, lost, shares[is_lost], gain)
+
+
+def wiener_filter(matrices: Matrices, transfer: Transfer) -> Filter:
+    """The filter of a mask's response, for the covering space's spectra."""
+    white = whitening_weights(transfer.spectra())
+    estimator, signal = _estimator(matrices, white)
+    fields, size = len(white), len(signal)
 
     rows, columns = estimator.reshape(fields, -1, size), signal.T.reshape(fields, -1, size)
     kept = mean_over_m(np.einsum("frd,grd->fgr", rows, columns))[..., LMIN:]

@@ -11,9 +11,15 @@ from ..aliases import Array
 from ..cosmology.parameters import Cosmology
 from ..errors import real_number, whole_number
 from ..geometry.manifolds import manifold
+from ..skies import schema
+from ..skies.instrument.instrument import Instrument
+from ..skies.instrument.observe import checked_response, observe
+from ..skies.rotate import rotate
 from ..skies.simulate import simulate
-from ..theory.interface import checked, kl_divergence
-from .evidence import evidence
+from ..theory.interface import checked
+from .evidence import evidence, known_angles
+from .information import kl_divergence
+from .likelihood import TOLERANCE_FOR_RATES
 from .sizes import Family, by_size
 
 _RESAMPLES = 200
@@ -28,10 +34,11 @@ def forecast(
     false_alarm: float = 0.01,
     orientation: str = "unknown",
     fields: str = "T",
+    instrument: Instrument | None = None,
     seed: int = 0,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
-    """What a full, noiseless sky can tell of a family of manifolds, against its size and ℓmax.
+    """What a sky can tell of a family of manifolds, against its size and ℓmax.
 
     Parameters
     ----------
@@ -49,6 +56,8 @@ def forecast(
         "unknown" or "known", as in `evidence`.
     fields
         "T" for temperature, or "TE" with E-mode polarization.
+    instrument
+        A mask, a beam and noise; by default none. Under a mask the divergences are means over orientations.
     seed
         Fixes the skies.
     cosmology
@@ -74,13 +83,25 @@ def forecast(
     n, false_alarm = whole_number("n", n, 0), real_number("false_alarm", false_alarm, positive=True, high=1)
     cells = [(member, each) for member in manifolds.values() for each in lmaxes]
     divergence = dask.delayed(kl_divergence, name="kl-divergence")
-    divergences = [divergence(*cell, cosmology=cosmology, fields=fields) for cell in cells]
-    factors = []
+    responses = {each: instrument and checked_response(instrument, each, fields) for each in lmaxes}
+    shared = {each: dask.delayed(response, traverse=False) for each, response in responses.items()}
+    divergences = [
+        divergence(member, each, cosmology=cosmology, fields=fields, instrument=shared[each])
+        for member, each in cells
+    ]
+    factors, angles = [], known_angles(orientation)
     for member in manifolds.values() if n else ():
         classes = {"manifold": member, "cover": manifold("E18")}
         skies = simulate(classes, n=n, lmax=lmaxes[-1], seed=seed, fields=fields, cosmology=cosmology)
-        scores = [evidence(skies, member, orientation=orientation, lmax=each) for each in lmaxes]
-        factors += [score.log_bayes_factor.data for score in scores]
+        if angles is None and any(response and response.mask for response in responses.values()):
+            skies = rotate(skies, seed=seed)  # only a mask makes the orientation matter
+        elif angles and any(angles):
+            skies = rotate(skies, angles=angles)
+        for each, response in responses.items():
+            seen = schema.truncate(skies, each)
+            seen = observe(seen, response, seed=seed) if response else seen
+            found = evidence(seen, member, orientation=orientation, tolerance=TOLERANCE_FOR_RATES)
+            factors.append(found.log_bayes_factor.data)
     divergences, factors = dask.compute(divergences, factors)
     columns = dict(zip(("kl_forward", "kl_reverse"), np.transpose(divergences), strict=True))
     if n:

@@ -18,10 +18,12 @@ from ..skies.instrument.observe import observe
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..sphere import harmonics
+from .evidence import checked_tolerance
 from .fit import checked_alm, confirmed_scores, fit_test, hypothesis_for, lazy_spectra
 from .goodness import Hypothesis
-from .likelihood import SkyLikelihood
-from .scoring import Scorer
+from .likelihood import TOLERANCE, SkyLikelihood
+from .methods import Sampling, Scan
+from .scoring import Scorer, likelihood_for
 from .sizes import Family, by_size
 from .verdicts import bayes_bound, bounded, calibrated
 
@@ -38,6 +40,7 @@ def search(
     sizes: ArrayLike,
     *,
     simulations: int | None = None,
+    tolerance: float | None = TOLERANCE,
     seed: int = 0,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
@@ -56,6 +59,9 @@ def search(
     simulations
         Skies of the covering space, seen through the same instrument: 0, or at least 100. A quarter as many
         are made of each size, and at least 100. The default is 1,000 with a mask, and otherwise 0.
+    tolerance
+        Under a mask, the standard error to which each ln B is sampled. None leaves the Bayes factors out,
+        which is far quicker for many skies.
     seed
         Fixes the simulations.
     cosmology
@@ -64,8 +70,8 @@ def search(
     Returns
     -------
     xarray.Dataset
-        Over (sample, L): the exact `log_bayes_factor` against E18 or, with a mask, a `score` that means
-        something only beside the simulations; `excluded`, at 95% and beyond the errors; and the best
+        Over (sample, L): the exact `log_bayes_factor` against E18; with a mask also the quick `score`, which
+        the simulations are compared with; `excluded`, at 95% and beyond the errors; and the best
         orientation, as in `evidence`. Over sample: `p_value` for all sizes together, or without simulations
         `p_value_bound`, and `fit_p_value`. `spectrum(sample, field, ell)` is the measured C_ℓ in µK². The
         manual's "Real skies" lists the rest.
@@ -77,7 +83,9 @@ def search(
     >>> found.log_bayes_factor.idxmax("L").values.tolist()
     [0.3, 0.3]
     """
-    plan = plan_search(skies, family, sizes, simulations=simulations, seed=seed, cosmology=cosmology)
+    plan = plan_search(
+        skies, family, sizes, simulations=simulations, tolerance=tolerance, seed=seed, cosmology=cosmology
+    )
     spectra = plan.test_fit()
     (scores,) = dask.compute(plan.scores)
     return plan.result(scores, spectra)
@@ -122,6 +130,7 @@ def plan_search(
     sizes: ArrayLike,
     *,
     simulations: int | None,
+    tolerance: float | None = TOLERANCE,
     seed: int,
     cosmology: Cosmology | None,
 ) -> SearchPlan:
@@ -129,20 +138,28 @@ def plan_search(
     skies, by_length = schema.validate(skies), by_size(family, sizes)
     manifolds, seed = list(by_length.values()), whole_number("seed", seed, 0)
     whole_number("the number of sizes", len(manifolds), 1, MAX_SIZES)
-    scorer = Scorer.of(skies, manifolds, cosmology)
-    likelihood, cover = scorer.likelihood, manifold("E18")
-    count = _simulation_count(simulations, likelihood)
+    likelihood, cover = likelihood_for(skies, manifolds, cosmology, orientation_known=False), manifold("E18")
+    count, scorer = _simulation_count(simulations, likelihood), Scorer(Scan(likelihood))
+    has_score = likelihood.is_masked and count > 0
 
     alm = schema.lazy_alm(skies)
-    lazy = {"found": confirmed_scores(scorer.scores(alm, manifolds), skies, manifolds, likelihood.cosmology)}
+    found = scorer.scores(alm, manifolds)
+    lazy = {"score": found["log_ratio"]} if has_score else {}
+    if likelihood.is_masked and tolerance is not None:
+        found = Scorer(Sampling(likelihood, True, checked_tolerance(tolerance))).scores(alm, manifolds)
+    elif likelihood.is_masked and not count:
+        raise InputError("with a mask, a search needs simulations or a tolerance")
+    lazy["found"] = confirmed_scores(found, skies, manifolds, likelihood.cosmology)
     if count:
         lazy["cover"] = scorer.scores(_simulated(likelihood, cover, count, seed), manifolds)["log_ratio"]
         own_count = max(count // _COVER_SKIES_PER_OWN, MIN_SIMULATIONS)
         own = [scorer.scores(_simulated(likelihood, each, own_count, seed), [each]) for each in manifolds]
         lazy["own"] = da.concatenate(own, axis=1)["log_ratio"]
+    if has_score and tolerance is None:
+        del lazy["score"]  # it is what was found
     coords: dict[str, Any] = {name: skies[name].variable for name in ("label", "parent")}
     coords |= {"L": list(by_length), "manifold": ("L", [str(member) for member in manifolds])}
-    statistic = "log_bayes_factor" if likelihood.is_exact else "score"
+    statistic = "score" if has_score else "log_bayes_factor"
     attrs = {"statistic": statistic, "simulations": count, "seed": seed, "lmax": likelihood.lmax}
     return SearchPlan(
         scorer,
@@ -157,11 +174,10 @@ def plan_search(
 
 def _simulation_count(given: int | None, likelihood: SkyLikelihood) -> int:
     if given is None:
-        return 0 if likelihood.is_exact else MASKED_SIMULATIONS
+        return MASKED_SIMULATIONS if likelihood.is_masked else 0
     count = whole_number("simulations", given, 0)
-    if count < MIN_SIMULATIONS and (count or not likelihood.is_exact):
-        allowed = "or 0" if likelihood.is_exact else "with a mask, since they alone calibrate its score"
-        raise InputError(f"simulations must be at least {MIN_SIMULATIONS} {allowed}, not {count}")
+    if 0 < count < MIN_SIMULATIONS:
+        raise InputError(f"simulations must be at least {MIN_SIMULATIONS} or 0, not {count}")
     return count
 
 
@@ -181,11 +197,21 @@ def _simulated(likelihood: SkyLikelihood, member: Manifold, count: int, seed: in
     return schema.lazy_alm(skies)
 
 
-def _variables(statistic: str, found: Array, cover: Array | None = None, own: Array | None = None) -> Record:
-    score, error = found["log_ratio"], found["error"]
+def _variables(
+    statistic: str,
+    found: Array,
+    score: Array | None = None,
+    cover: Array | None = None,
+    own: Array | None = None,
+) -> Record:
+    """`found` holds the statistic, unless there is a `score` beside its Bayes factors."""
+    first, error = found["log_ratio"], found["error"]
+    columns = {statistic: first} if score is None else {"log_bayes_factor": first, "score": score}
     if cover is None or own is None:
-        verdicts = bounded(score, error)
+        verdicts = bounded(first, error)
     else:
-        verdicts = calibrated(score, cover, own, 1.0 if statistic == "score" else bayes_bound(score, error))
-    columns = {statistic: score} | {name: found[name] for name in ("error", *schema.ANGLES, "mirrored")}
+        # A Bayes factor bounds its own CLs. To exclude by either of two statistics would err too often.
+        bound = 1.0 if statistic == "score" else bayes_bound(first, error)
+        verdicts = calibrated(columns[statistic], cover, own, bound)
+    columns |= {name: found[name] for name in ("error", *schema.ANGLES, "mirrored")}
     return {name: (("sample", "L"), values.copy()) for name, values in columns.items()} | verdicts

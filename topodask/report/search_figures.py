@@ -68,6 +68,9 @@ def _sizes(found: xr.Dataset) -> Figure:
             axes.plot(sizes, middle, "_-", color=colour, lw=1, label=f"simulated: {kind}")
     axes.axhline(0, color="0.6", lw=0.8)
     axes.plot(sizes, score, "k-", lw=0.8)
+    if found.attrs["statistic"] == "score":
+        exact = found["log_bayes_factor"].values, found["error"].values
+        axes.errorbar(sizes, *exact, fmt="s", ms=3, color=COLOURS[2], label="its log Bayes factor")
     undecided = found["undecided"].values if "undecided" in found else np.zeros_like(excluded)
     verdicts = (
         (~excluded & ~undecided, "k", "this sky"),
@@ -78,7 +81,7 @@ def _sizes(found: xr.Dataset) -> Figure:
         if chosen.any():
             axes.plot(sizes[chosen], score[chosen], "ko", mfc=face, ms=5, label=meaning)
     axes.set(xlabel="L / diameter of the last-scattering surface", ylabel=_name(found))
-    figure.legend(loc="outside upper center", ncols=5)
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 

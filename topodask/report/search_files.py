@@ -65,7 +65,7 @@ def write_search(
 ) -> list[str]:
     """Write the results of one sky's search to `folder`. Returns its conclusions in words."""
     found = result.isel(sample=0)
-    best = int(found[found.attrs["statistic"]].values.argmax())
+    best = int(found["log_bayes_factor"].values.argmax())
     member = list(by_size(family, found["L"].values).values())[best]
     clones = _nearest_clones(member, cosmology, found.isel(L=best))
     columns = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
@@ -124,9 +124,8 @@ def _place(clone: Floats) -> dict[str, float]:
 
 
 def _conclusions(results: dict[str, Any]) -> list[str]:
-    sizes, statistic = results["sizes"], results["statistic"]
+    sizes = results["sizes"]
     best = next(row for row in sizes if row["L"] == results["best"]["L"])
-    name = "score (with a mask, no Bayes factor)" if statistic == "score" else "log Bayes factor against E18"
     tried = f"the {len(sizes)} sizes tried" if len(sizes) > 1 else "the one size tried"
     if "p_value" in results:
         chance = f"p = {results['p_value']:.2g} ± {results['p_value_error']:.1g} for {tried}"
@@ -137,7 +136,8 @@ def _conclusions(results: dict[str, Any]) -> list[str]:
         bound = max(results["p_value_bound"], 1e-300)
         chance = f"p ≤ {bound:.2g} for {tried}, from the Bayes factors alone; --simulations measures it."
     lines = [
-        f"Highest {name}: {best[statistic]:.2f}, for {best['manifold']}.",
+        f"Highest log Bayes factor against E18: {best['log_bayes_factor']:.2f} ± {best['error']:.2f},"
+        f" for {best['manifold']}.",
         chance,
         f"Excluded at 95%, among the sizes tried: {_spans(sizes, 'excluded')}.",
     ]

@@ -27,6 +27,13 @@ class BlockMatrix:
         """Apply a matrix function to each block."""
         return BlockMatrix(self.size, self.indices, [function(block) for block in self.blocks])
 
+    def times(self, vectors: Array) -> Array:
+        """xᵀ M for each row x of `vectors`, at their precision."""
+        product = np.empty_like(vectors)
+        for index, block in zip(self.indices, self.blocks, strict=True):
+            product[:, index] = np.take(vectors, index, axis=1) @ block
+        return product
+
     def quadratic(self, vectors: Array) -> Floats:
         """xᵀ M x for each row x of `vectors`."""
         total = np.zeros(len(vectors))

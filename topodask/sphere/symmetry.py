@@ -40,6 +40,11 @@ def unturn(skies: Array, angles: Floats, mirrored: Any = False) -> Array:
     return _inverted(rotate_real(skies, -np.asarray(angles)[..., ::-1]), mirrored)
 
 
+def turn_to(skies: Array, angles: Floats, mirrored: Any = False) -> Array:
+    """The reverse of `unturn`."""
+    return rotate_real(_inverted(skies, mirrored), angles)
+
+
 def _distinct(turns: Floats) -> Floats:
     """The matrices without their repeats, in the same order."""
     _, firsts = np.unique(turns.round(9) + 0.0, axis=0, return_index=True)  # adding 0 turns −0 into 0

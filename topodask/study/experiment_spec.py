@@ -99,11 +99,14 @@ class Experiment(Section):
     @functools.cached_property
     def response(self) -> "Response | None":
         """The instrument worked out for the experiment's ℓmax."""
+        return self.response_to(self.lmax)
+
+    def response_to(self, lmax: int) -> "Response | None":
         if self.instrument is None:
             return None
         from ..skies.instrument.instrument import Instrument
 
-        return Instrument(**self.instrument.model_dump()).response(self.lmax)
+        return Instrument(**self.instrument.model_dump()).response(lmax)
 
     def train_options(self, model: str) -> dict[str, Any]:
         """The keyword arguments of `train` for one model."""

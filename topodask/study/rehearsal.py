@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import xarray as xr
 
-from ..inference.scoring import Scorer
+from ..inference.scoring import likelihood_for
 from ..learn.networks.loading import require_keras
 from ..learn.networks.weights import require_weights
 from ..learn.training.checks import require_trainable
@@ -16,9 +16,8 @@ from ..learn.training.kinds import KINDS, check_options
 from ..learn.training.train import prepare
 from ..resources import Capacity
 from ..sections import within
-from ..skies import schema
 from ..theory.covariance import require_affordable
-from . import views, workflow
+from . import limit, views, workflow
 from .experiment_spec import Experiment
 from .folder import StudyFolder
 from .spec import Study
@@ -83,4 +82,9 @@ def _rehearse_limit(study: Study, experiment: Experiment, lmax: int) -> None:
     one_sky = views.simulated(study, experiment.dataset, {experiment.classes[0]: 1})
     manifolds = [member for label in experiment.classes for member in dataset.classes[label].manifolds]
     known = experiment.rotation != "random"
-    Scorer.of(schema.truncate(one_sky, lmax), manifolds, study.cosmology, orientation_known=known)
+    likelihood_for(
+        limit.as_seen(one_sky, experiment, lmax, dataset.seed),
+        manifolds,
+        study.cosmology,
+        orientation_known=known,
+    )

@@ -15,10 +15,11 @@ from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
 from ..files import atomic_path
 from ..geometry.manifolds import Manifold
+from ..inference.information import kl_divergence
 from ..skies import schema
 from ..sphere import harmonics
 from ..sphere.spectra import measured_spectra
-from ..theory.interface import covariance, kl_divergence
+from ..theory.interface import covariance
 
 MAX_SKIES = 10_000  # as many as the paper's figures average over
 PICTURE_LMAX = 10

@@ -7,11 +7,10 @@ from typing import Any
 
 from ..cost import Cost
 from ..files import slug
-from ..inference.likelihood import SkyLikelihood
+from ..inference.likelihood import TOLERANCE_FOR_RATES, SkyLikelihood
 from ..learn.networks.plans import file_digests
 from ..learn.training.kinds import check_options
 from ..skies import schema
-from ..skies.rotate import rotate
 from ..skies.store.store import save
 from ..sphere.harmonics import alm_size
 from . import limit, summary, views
@@ -239,22 +238,32 @@ def limit_stage(study: Study, folder: StudyFolder, name: str) -> Stage:
     assert settings is not None
     counts = limit.sample_sizes(experiment.counts(dataset), dataset.counts, settings.n)
     classes = {label: dataset.classes[label].manifolds for label in counts}
-    orientation = "unknown" if experiment.rotation == "random" else "known"
+    orientation, response = limit.orientation_of(experiment), experiment.response_to(settings.lmax)
 
     def work() -> dict[str, Any]:
-        skies = schema.truncate(views.stored(study, folder, experiment.dataset, counts), settings.lmax)
-        if orientation == "unknown":
-            skies = rotate(skies, seed=dataset.seed)
+        stored = views.stored(study, folder, experiment.dataset, counts)
+        skies = limit.as_seen(stored, experiment, settings.lmax, dataset.seed)
         return {"scores": limit.bayes_scores(skies, classes, orientation).to_dict(), "lmax": settings.lmax}
 
     def cost() -> Cost:
-        likelihood = SkyLikelihood(study.cosmology, settings.lmax, dataset.fields)
+        likelihood = SkyLikelihood(study.cosmology, settings.lmax, dataset.fields, response)
         manifolds = [member for members in classes.values() for member in members]
-        return likelihood.cost(manifolds, sum(counts.values()), orientation_known=orientation == "known")
+        return likelihood.cost(
+            manifolds,
+            sum(counts.values()),
+            orientation_known=orientation != "unknown",
+            tolerance=TOLERANCE_FOR_RATES,
+        )
 
     return Stage(
         f"Bayes limit of {name}",
-        stage_key("limit", views.identity(study, experiment.dataset, counts), settings.lmax, orientation),
+        stage_key(
+            "limit",
+            views.identity(study, experiment.dataset, counts),
+            settings.lmax,
+            orientation,
+            *[response.to_dict()] if response else [],
+        ),
         work,
         cost,
         sum(counts.values()),

@@ -14,7 +14,7 @@ from ..sphere.blocks import BlockMatrix
 from ..sphere.fields import checked_fields
 from .convergence import mode_sum_divergence
 from .covariance import MAX_COVARIANCE_LMAX, real_covariance
-from .divergence import divergences, relative_bytes, relative_covariance
+from .divergence import relative_bytes
 
 
 def checked(
@@ -81,38 +81,6 @@ def in_both_bases(
     coords |= {f"{name}_prime": ("column", values) for name, values in labels.items()}
     inputs = {"manifold": json.dumps(manifold.to_dict()), "cosmology": json.dumps(cosmology.to_dict())}
     return xr.DataArray(matrix, coords, ("row", "column"), "covariance", {"units": "uK^2", **inputs}), blocks
-
-
-def kl_divergence(
-    manifold: Manifold, lmax: int = 30, *, cosmology: Cosmology | None = None, fields: str = "T"
-) -> tuple[float, float]:
-    """How well one aligned sky tells a manifold from the covering space. Above 1, it can.
-
-    Parameters
-    ----------
-    manifold
-        What `manifold` returns.
-    lmax
-        The largest ℓ, from 2 to 100.
-    cosmology
-        The cosmology; by default Planck 2018.
-    fields
-        "T" for temperature, or "TE" with E-mode polarization.
-
-    Returns
-    -------
-    forward, reverse : float
-        KL(manifold‖cover) and KL(cover‖manifold) in nats, for ℓ = 2…lmax. They are infinite if the covariance
-        is singular.
-
-    Examples
-    --------
-    >>> [round(each) for each in td.kl_divergence(td.manifold("E1", L=1.01), lmax=30)]
-    [19, 34]
-    """
-    settings = checked(manifold, cosmology, lmax, fields)
-    own_capacity().require(f"the covariance of {manifold} at lmax={lmax}", relative_bytes(*settings))
-    return divergences(relative_covariance(*settings))
 
 
 def cutoff_divergence(

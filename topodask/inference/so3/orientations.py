@@ -29,7 +29,7 @@ MAX_ORIENTATION_LMAX = 60
 
 # Aligned skies peak at the pole of the Euler angles, which is slow to integrate, so all are turned first.
 # Any angles serve that no manifold singles out.
-_OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
+OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
 
 _PROBES = 4  # random skies on which a symmetry must keep the form's value,
 _PROBE_TOLERANCE = 1e-6  # to within this, where each coefficient adds about 1
@@ -110,7 +110,7 @@ def average_over_orientations(skies: Array, templates: Sequence[Template]) -> Or
     result = Orientations._make([*np.empty((3, *shape)), np.empty((*shape, 3)), np.empty(shape, bool)])
     parities = {parity for template in templates for parity in template.bipolar}
     for rows in batches(skies):
-        turned = bipolar_coefficients(rotate_real(skies[rows], _OFF_THE_POLE), lmax, parities)
+        turned = bipolar_coefficients(rotate_real(skies[rows], OFF_THE_POLE), lmax, parities)
         for column, template in enumerate(templates):
             for target, values in zip(result, _average(skies[rows], turned, template), strict=True):
                 target[rows, column] = values
@@ -129,7 +129,7 @@ def _average(skies: Array, turned: Bipolar, template: Template) -> Orientations:
     best_hand = heights.argmax(axis=1)
     mirrored = best_hand == 1
     angles = np.stack(best_angles, axis=-1)[np.arange(len(skies)), best_hand]
-    angles = compose(angles, -_OFF_THE_POLE[::-1])
+    angles = compose(angles, -OFF_THE_POLE[::-1])
 
     # Single precision and interpolation shift a tall peak as a whole; its exact height takes that out.
     log_max = template.form(unturn(skies.astype(np.float64), angles, mirrored).reshape(len(skies), -1))

@@ -56,15 +56,11 @@ def observe(
     100.0
     """
     skies, seed = schema.validate(skies), whole_number("seed", seed, 0)
-    if not isinstance(instrument, Instrument | Response):
-        raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
     if not schema.is_ideal(skies):
         raise InputError("these skies were seen through an instrument already; observe ideal ones")
     lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
-    seen = instrument.response(lmax) if isinstance(instrument, Instrument) else instrument
-    if seen is None:
+    if (seen := checked_response(instrument, lmax, fields)) is None:
         return skies
-    seen.check(fields)
     cosmology = cosmology or schema.cosmology_of(skies) or Cosmology()
     entries = {"instrument": seen.to_dict(), "observation": {"seed": seed, "cosmology": cosmology.to_dict()}}
 
@@ -84,13 +80,24 @@ def observe(
     return schema.vouched(result, schema.as_described(skies))
 
 
+def checked_response(instrument: Instrument | Response, lmax: int, fields: str) -> Response | None:
+    """A user's `instrument`, worked out for such skies. None if it changes nothing."""
+    if not isinstance(instrument, Instrument | Response):
+        raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
+    response = instrument.response(lmax) if isinstance(instrument, Instrument) else instrument
+    if response:
+        response.check(fields)
+    return response
+
+
 def matrices_task(response: Response, cosmology: Cosmology, fields: str) -> Task:
     """The task that works out a response's matrices. All graphs that need them share its name."""
     key = f"instrument-response-{digest([response.to_dict(), cosmology.to_dict(), fields])[:32]}"
-    return Task(key, functools.partial(_matrices, response, cosmology, fields))
+    return Task(key, functools.partial(response_matrices, response, cosmology, fields))
 
 
-def _matrices(response: Response, cosmology: Cosmology, fields: str) -> Matrices:
+def response_matrices(response: Response, cosmology: Cosmology, fields: str) -> Matrices:
+    """`Response.matrices`, unless this process has no room for them."""
     own_capacity().require(f"a mask at lmax={response.lmax}", response.matrix_bytes(fields))
     return response.matrices(cosmology, fields)
 
