@@ -78,7 +78,7 @@ def calibration(sky, mask, folder):
         as_maps(td.manifold("E18"), 500, mask),
         *(as_maps(td.manifold("E1", L=L), 200, mask) for L in tori),
     ]
-    found = td.search(xr.concat(skies, "sample"), "E1", sizes)
+    found = td.search(xr.concat(skies, "sample"), "E1", sizes, tolerance=None)
     cover = found.p_value.values[:500]
     print(
         f"500 covering-space maps, {len(sizes)} sizes: KS p = {stats.kstest(cover, 'uniform').pvalue:.2f};",
