@@ -54,6 +54,10 @@ def kernel_lock(file: BinaryIO, *, shared: bool = False) -> bool | None:
     return True
 
 
+def _own_name() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
 class _Claim(NamedTuple):
     """What a lock's file says. The owner of a free lock is empty."""
 
@@ -89,13 +93,13 @@ class Lock:
     @contextlib.contextmanager
     def held(self, patience: float = 0) -> Iterator[None]:
         """Hold it, or raise HeldError if a living owner keeps it for `patience` seconds."""
-        name, released = f"process {os.getpid()} on {socket.gethostname()}", threading.Event()
+        name, released = _own_name(), threading.Event()
         with self.path.open("ab", buffering=0) as file:
             self._wait_until_free(file, max(patience, _LEAST_PATIENCE_SECONDS))
             file.truncate(0)
             file.write(f"{name}\n".encode())
             os.fsync(file.fileno())
-            beating = threading.Thread(target=self._beat, args=[file, name, released], daemon=True)
+            beating = threading.Thread(target=self._beat, args=[file, released], daemon=True)
             beating.start()
             try:
                 yield
@@ -103,8 +107,14 @@ class Lock:
                 released.set()
                 beating.join()
                 with contextlib.suppress(OSError):
-                    if self._claim().owner == name:
+                    if not self.was_taken():
                         file.truncate(0)
+
+    def was_taken(self) -> bool:
+        """For its owner: whether another has taken it, as can happen while a process stands still."""
+        with contextlib.suppress(OSError):  # a file server may be away for a moment
+            return self._claim().owner not in ("", _own_name())
+        return False
 
     def _claim(self) -> _Claim:
         # NFS shows another node's changes only to a file that is opened anew.
@@ -127,13 +137,15 @@ class Lock:
                 return
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def _beat(self, file: BinaryIO, name: str, released: threading.Event) -> None:
+    def _beat(self, file: BinaryIO, released: threading.Event) -> None:
         while not released.wait(BEAT_SECONDS):
-            with contextlib.suppress(OSError):  # a file server may be away for a moment
-                if (owner := self._claim().owner) not in ("", name):
-                    logger.error("%s took %s while this process stood still, so it stops", owner, self.path)
-                    _thread.interrupt_main()
-                    return
+            if self.was_taken():
+                logger.error(
+                    "%s took %s while this process stood still, so it stops", self.holder(), self.path
+                )
+                _thread.interrupt_main()
+                return
+            with contextlib.suppress(OSError):
                 os.utime(file.fileno())
 
 

@@ -44,7 +44,7 @@ jobqueue:
     n-workers: 0
     scheduler-options: {interface: lo, dashboard_address: ":8790"}
   big:
-    cores: 4
+    cores: "16"
     memory: 1TB
 """
 
@@ -134,7 +134,8 @@ def test_a_profile_overrides_the_site_and_chooses_its_section(file):
     assert (profile.gpu.account, profile.gpu.job_extra_directives[0]) == ("mine", "--qos=normal")
     assert profile.dask["distributed.worker.memory.target"] is False
     mine.write_text("jobqueue: jobqueue.yaml\nslurm: {config_name: big}")
-    assert (load_profile(mine).slurm.memory, load_profile(mine).slurm.partition) == (10**12, None)
+    big = load_profile(mine).slurm
+    assert (big.memory, big.partition, big.processes) == (10**12, None, 4)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ def prepared(profile: Profile, folder: ClusterFolder) -> Iterator[None]:
             folder.settings_file.write_text(json.dumps(nested, indent=2, ensure_ascii=False), "utf-8")
             yield
         finally:
-            folder.clear()
+            if not folder.lock.was_taken():  # then the keys and the jobs are another scheduler's
+                folder.clear()
 
 
 def _pools(profile: Profile, scheduler: Scheduler, folder: ClusterFolder) -> list[Pool]:
@@ -97,7 +98,8 @@ async def _serve(profile: Profile, folder: ClusterFolder, *, attached: bool) -> 
                 await pool.step()
             await asyncio.wait([waiting := asyncio.create_task(stop.wait())], timeout=_STEP)
             waiting.cancel()
-        folder.scheduler_file.unlink()
+        if not folder.lock.was_taken():
+            folder.scheduler_file.unlink()
 
 
 def main(profile_file: str, path: str, life: str) -> None:

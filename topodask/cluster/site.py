@@ -6,7 +6,7 @@ from typing import Any
 
 import dask
 
-from ..errors import InputError, brief, one_of
+from ..errors import InputError, brief, one_of, whole_number
 
 DEFAULT_SECTION = "slurm"
 
@@ -61,8 +61,8 @@ def overridden(site: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     from distributed.deploy.utils import nprocesses_nthreads
 
     site = dict(site)
-    if isinstance(site.get("cores"), int):
-        site.setdefault("processes", nprocesses_nthreads(max(site["cores"], 1))[0])
+    if "cores" in site:
+        site.setdefault("processes", nprocesses_nthreads(whole_number("cores", site["cores"], 1))[0])
     if "death_timeout" in site and "death_timeout" not in own:
         site["start_timeout"] = _SECONDS_TO_IMPORT + dask.utils.parse_timedelta(site["death_timeout"])
     for size, dependents in {"cores": ("processes", "job_cpu"), "memory": ("job_mem",)}.items():
