@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -92,14 +93,20 @@ def test_it_works_where_the_kernel_has_no_locks(lock, no_kernel_locks):
     assert (lock.holder(), is_taken(lock)) == (None, True)
 
 
-def test_an_owner_that_lost_it_stops_and_leaves_the_new_claim(lock, caplog):
-    def work():
-        with lock.held():
-            lock.path.write_text(THERE)
-            for _ in range(6000):
-                time.sleep(0.01)
-
-    with pytest.raises(KeyboardInterrupt):
-        work()
-    assert f"{THERE} took" in caplog.text
+@pytest.mark.parametrize(
+    ("handler", "stop"), [("default_int_handler", signal.SIGINT), ("SIG_IGN", signal.SIGTERM)]
+)
+def test_an_owner_that_lost_it_stops_and_leaves_the_new_claim(lock, handler, stop):
+    program = f"""
+import pathlib, signal, sys, time
+from topodask import locks
+signal.signal(signal.SIGINT, signal.{handler})
+locks.BEAT_SECONDS, path = 0.05, pathlib.Path(sys.argv[1])
+with locks.Lock(path).held():
+    path.write_text({THERE!r})
+    time.sleep(60)
+"""
+    done = subprocess.run([sys.executable, "-c", program, lock.path], capture_output=True, text=True)
+    assert done.returncode == -stop
+    assert f"{THERE} took" in done.stderr
     assert lock.path.read_text() == THERE

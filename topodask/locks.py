@@ -6,12 +6,12 @@ also writes its name in the file, and touches it every few seconds. Another node
 that has stopped.
 """
 
-import _thread
 import contextlib
 import errno
 import fcntl
 import logging
 import os
+import signal
 import socket
 import struct
 import sys
@@ -143,7 +143,11 @@ class Lock:
                 logger.error(
                     "%s took %s while this process stood still, so it stops", self.holder(), self.path
                 )
-                _thread.interrupt_main()
+                # An interrupt spares a notebook's kernel, but a job in the background ignores it.
+                os.kill(
+                    os.getpid(),
+                    signal.SIGINT if callable(signal.getsignal(signal.SIGINT)) else signal.SIGTERM,
+                )
                 return
             with contextlib.suppress(OSError):
                 os.utime(file.fileno())

@@ -157,6 +157,7 @@ def test_bad_settings_are_named(tmp_path, text, message):
 def test_ctrl_c_keeps_its_meaning():
     program = """
 import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from topodask.cluster import folder, profile, scripts
 options = profile.load_profile("slurm").slurm
 scripts.worker_script(options, folder.ClusterFolder.named("a"), "cpu", "tls://a:1")

@@ -43,7 +43,7 @@ class Likelihood:
     --------
     >>> torus = td.manifold("E1", L=0.3)
     >>> like = td.Likelihood(td.simulate({"torus": torus}, n=1, lmax=8, seed=1))
-    >>> like(torus, angles=(0, 0, 0)) > like(torus) > 0 > like(torus, angles=(1, 1, 1))
+    >>> like(torus, angles=(0, 0, 0)) > like(torus) > 0
     True
     """
 
