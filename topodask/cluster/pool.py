@@ -85,6 +85,7 @@ class Pool:
         self._find_workers()
         if (self.jobs or self.has_strays) and monotonic() >= self.next_poll:
             await self._poll()
+            self._find_workers()  # a busy controller may have taken minutes
         for job in list(self.jobs.values()):
             await self._watch(job)
 
