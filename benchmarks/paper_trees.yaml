@@ -1,6 +1,6 @@
 description: >-
-  The forests of the paper's Table 1, its fixed rotation and its Figure 9, at full size. The skies, the seed and the
-  settings are those of the preset `paper`.
+  The trees of the paper's Table 1, its fixed rotation and its Figure 9, at full size. The skies, the seed and the
+  settings are those of the preset `paper`, but XGBoost has only the rounds that two core-hours allow.
 seed: 1
 side_by_side: 1
 
@@ -27,7 +27,9 @@ experiments:
     n: 2500
     rotation: random
     copies: 10
-    models: [forest]
+    models:
+      forest:
+      xgboost: {n_estimators: 319}
   fixed rotation:
     dataset: universes
     rotation: [0.7, 1.1, 2.3]
@@ -42,4 +44,6 @@ experiments:
 
 published:
   aligned: {forest: {accuracy: 0.998, training: 1, source: Table 1}}
-  rotated: {forest: {accuracy: 0.914, training: 1, source: Table 1}}
+  rotated:
+    forest: {accuracy: 0.914, training: 1, source: Table 1}
+    xgboost: {accuracy: 0.942, training: 1, source: Table 1}
