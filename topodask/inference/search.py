@@ -143,9 +143,10 @@ def plan_search(
     has_score = likelihood.is_masked and count > 0
 
     alm = schema.lazy_alm(skies)
-    found = scorer.scores(alm, manifolds)
-    lazy = {"score": found["log_ratio"]} if has_score else {}
+    found, lazy = scorer.scores(alm, manifolds), dict[str, da.Array]()
     if likelihood.is_masked and tolerance is not None:
+        if has_score:
+            lazy["score"] = found["log_ratio"]
         found = Scorer(Sampling(likelihood, True, checked_tolerance(tolerance))).scores(alm, manifolds)
     elif likelihood.is_masked and not count:
         raise InputError("with a mask, a search needs simulations or a tolerance")
@@ -155,8 +156,6 @@ def plan_search(
         own_count = max(count // _COVER_SKIES_PER_OWN, MIN_SIMULATIONS)
         own = [scorer.scores(_simulated(likelihood, each, own_count, seed), [each]) for each in manifolds]
         lazy["own"] = da.concatenate(own, axis=1)["log_ratio"]
-    if has_score and tolerance is None:
-        del lazy["score"]  # it is what was found
     coords: dict[str, Any] = {name: skies[name].variable for name in ("label", "parent")}
     coords |= {"L": list(by_length), "manifold": ("L", [str(member) for member in manifolds])}
     statistic = "score" if has_score else "log_bayes_factor"
