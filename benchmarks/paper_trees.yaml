@@ -1,6 +1,6 @@
 description: >-
-  The trees of the paper's Table 1, its fixed rotation and its Figure 9, at full size. The skies, the seed and the
-  settings are those of the preset `paper`, but XGBoost has only the rounds that two core-hours allow.
+  The trees of the paper's Table 1, its fixed rotation, its Figure 9 and the forest's audit, at full size. The skies, the
+  seed and the settings are those of the presets `paper` and `audit`, but XGBoost has only the rounds that two core-hours allow.
 seed: 1
 side_by_side: 1
 
@@ -10,6 +10,12 @@ datasets:
     n: 10000
     classes:
       L={L}: {manifold: E1, sweep: {L: [0.05, 0.1, 0.5]}}
+      cover: E18
+  cut:
+    lmax: 100
+    n: 2500
+    classes:
+      L={L}: {manifold: E1, method: modes, power_fraction: 0.99, sweep: {L: [0.05, 0.1, 0.5]}}
       cover: E18
   large:
     lmax: 30
@@ -30,6 +36,16 @@ experiments:
     models:
       forest:
       xgboost: {n_estimators: 319}
+  both leaks: &leaky
+    dataset: cut
+    n: 2500
+    rotation: random
+    copies: 10
+    split: row
+    baseline: rotated
+    models: [forest]
+  power leak: {<<: *leaky, split: parent}
+  parent leak: {<<: *leaky, dataset: universes}
   fixed rotation:
     dataset: universes
     rotation: [0.7, 1.1, 2.3]

@@ -2,11 +2,16 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
-from .errors import InputError
+from .errors import InputError, brief
 
 MAX_BYTES = 4 * 10**6
+
+# A row starts with a number. If that is damaged, it still ends in a power such as 2e-9.
+_ROW = re.compile(r"[-+−]?[.,]?\d|[^=]*\d[ed]-\d+$", re.IGNORECASE)
+_PADDING = " \t,;"
 
 
 def read_text(path: str | os.PathLike[str], *, errors: str = "strict") -> str:
@@ -27,3 +32,30 @@ def read_text(path: str | os.PathLike[str], *, errors: str = "strict") -> str:
     if "\0" in text:
         raise not_text
     return text
+
+
+def read_numbers(path: str | os.PathLike[str], columns: int | None = None) -> tuple[str, list[list[float]]]:
+    """The last line of a table's header, and its rows. Each has so many `columns`, or the first's."""
+    rows: list[list[float]] = []
+    header = ""
+    # Only comments and titles can hold a character that is not ASCII.
+    for number, line in enumerate(read_text(path, errors="replace").splitlines(), 1):
+        content = line.partition("#")[0].replace('"', "").strip()
+        if not rows and not _ROW.match(content.strip(_PADDING)):
+            header = line.strip() or header
+        elif content := content.strip(_PADDING):
+            rows.append(_numbers(content))
+            if not rows[-1] or len(rows[-1]) != (columns or len(rows[0])):
+                raise InputError(f"{path}, line {number} is {brief(content)}")
+    return header, rows
+
+
+def _numbers(row: str) -> list[float]:
+    """Empty if a cell is no number. A comma divides the columns if nothing else does, and else is decimal."""
+    cells = [cell.strip(",") for cell in row.replace(";", " ").split() if cell != ","]
+    if len(cells) == 1:
+        cells = row.split(",")
+    try:
+        return [float(cell.lower().replace(",", ".").replace("d", "e")) for cell in cells]  # Fortran has 1d-5
+    except ValueError:
+        return []

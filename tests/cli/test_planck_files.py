@@ -90,11 +90,14 @@ def test_what_the_file_does_not_bear_out_is_refused(planck):
             td.read_sky(planck.map, **options)
 
 
-def test_a_table_that_is_no_gaussian_does_not_state_the_beam(planck, tmp_path):
+def test_a_table_that_is_no_gaussian_is_the_beam(planck, tmp_path):
     cut = np.where(np.arange(3072) > 6, 0.5, 1.0)  # as long as a map
-    path = write(tmp_path / "a.fits", {"I_STOKES": planck.clean[0] * 1e-6}, cut)
-    with pytest.raises(td.InputError, match=r"no Gaussian up to ℓ = 10.*--fwhm"):
-        td.read_sky(path, lmax=LMAX)
+    smooth = hp.alm2map(hp.almxfl(planck.alm[0], cut[: LMAX + 1] * pixels.pixel_window(NSIDE, LMAX)), NSIDE)
+    path = write(tmp_path / "a.fits", {"I_STOKES": smooth * 1e-6}, cut)
+    for sky in (td.read_sky(path, lmax=LMAX), td.read_sky(smooth, lmax=LMAX, unit="uK", beam=path)):
+        np.testing.assert_allclose(sky.alm[0], planck.alm[0], atol=1e-4)
+    with pytest.raises(td.InputError, match="states a beam of tabulated shape, not 5′"):
+        td.read_sky(path, lmax=LMAX, fwhm_arcmin=5)
 
 
 @pytest.mark.parametrize("own_mask", [False, True])

@@ -18,18 +18,25 @@ _READING = (
         type=float,
         help="The beam in arcminutes, or 0 for none; needed unless the file states it.",
     ),
+    click.option("--beam", type=_PATH, help="Or a table of b_ℓ: text, FITS, or Planck's map."),
     click.option("--column", help="The temperature among several columns: a name, or a number from 0."),
     click.option("--mask", type=_PATH, help="A HEALPix map with 1 where the sky is kept."),
     click.option("--mask-column", help="The mask among several columns: a name, or a number from 0."),
     click.option(
         "--mask-nested/--mask-ring", default=None, help="The mask's ordering.  [default: its header's]"
     ),
+    click.option("--polarization-mask", type=_PATH, help="For Q and U.  [default: the same mask]"),
+    click.option("--polarization-mask-column", help="That mask among several columns."),
     click.option(
         "--noise",
         "--noise-uk-arcmin",
         "noise_uk_arcmin",
         type=float,
         help="White noise in µK·arcmin, or 0 for none; needed for a map's Q and U.",
+    ),
+    click.option("--noise-spectrum", type=_PATH, help="A table of N_ℓ in µK², of T and maybe E."),
+    click.option(
+        "--noise-variance", type=_PATH, help="A map of each pixel's variance, in µK² or its own unit."
     ),
     click.option(
         "--nested/--ring", default=None, help="The map's ordering.  [default: the header's, or RING]"

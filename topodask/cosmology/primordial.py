@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..aliases import Array, Floats
-from ..errors import InputError, brief
-from ..text_files import read_text
+from ..errors import InputError
+from ..text_files import read_numbers
 
 KMIN, KMAX = 1e-5, 0.25
 """What a table must cover, in 1/Mpc."""
@@ -17,10 +17,7 @@ Table = tuple[tuple[float, ...], ...]
 """Rows of k in 1/Mpc and the dimensionless P(k)."""
 
 _TWO_COLUMNS = "primordial must be two columns of numbers, k and P(k)"
-# A row starts with a number. If its k is damaged, it still ends in a power such as 2e-9.
-_ROW = re.compile(r"[-+−]?[.,]?\d|[^=]*\d[ed]-\d+$", re.IGNORECASE)
 _UNIT_WITH_H = re.compile(r"\bh[ /*]*Mpc", re.IGNORECASE)
-_PADDING = " \t,;"
 
 
 def spectrum_table(source: Any) -> Table:
@@ -49,28 +46,7 @@ def interpolate(table: Table, k: Array) -> Floats:
 
 
 def _read_rows(path: str | os.PathLike[str]) -> list[list[float]]:
-    """The numbers of a file, below any title or header."""
-    rows: list[list[float]] = []
-    header = ""
-    # Only comments and titles can hold a character that is not ASCII.
-    for number, line in enumerate(read_text(path, errors="replace").splitlines(), 1):
-        content = line.partition("#")[0].replace('"', "").strip()
-        if not rows and not _ROW.match(content.strip(_PADDING)):
-            header = line.strip() or header
-        elif content := content.strip(_PADDING):
-            try:
-                k, power = _numbers(content)
-            except ValueError:
-                raise InputError(f"{path}, line {number} is {brief(content)}") from None
-            rows.append([k, power])
+    header, rows = read_numbers(path, columns=2)
     if _UNIT_WITH_H.search(header) and "1/Mpc" not in header:
         raise InputError(f"the header of {path} gives k in h/Mpc; multiply k by h, and write 1/Mpc there")
     return rows
-
-
-def _numbers(row: str) -> list[float]:
-    """A comma divides the columns only if nothing else does. Otherwise it is a decimal comma."""
-    cells = [cell.strip(",") for cell in row.replace(";", " ").split() if cell != ","]
-    if len(cells) == 1:
-        cells = row.split(",")
-    return [float(cell.lower().replace(",", ".").replace("d", "e")) for cell in cells]  # Fortran writes 1d-5

@@ -14,18 +14,19 @@ from ..cosmology.parameters import Cosmology
 from ..errors import InputError, whole_number
 from ..geometry.manifolds import Manifold, manifold
 from ..skies import schema
-from ..skies.instrument.observe import observe
+from ..skies.instrument.observe import observe, response_of
+from ..skies.instrument.response import describe
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
 from ..sphere import harmonics
 from .evidence import checked_tolerance
 from .fit import checked_alm, confirmed_scores, fit_test, hypothesis_for, lazy_spectra
-from .goodness import Hypothesis
+from .goodness import FitTest, Hypothesis
 from .likelihood import TOLERANCE, SkyLikelihood
 from .methods import Sampling, Scan
 from .scoring import Scorer, likelihood_for
 from .sizes import Family, by_size
-from .verdicts import bayes_bound, bounded, calibrated
+from .verdicts import bayes_bound, bounded, calibrated, significance
 
 MASKED_SIMULATIONS = 1000
 MIN_SIMULATIONS = 100
@@ -40,6 +41,7 @@ def search(
     sizes: ArrayLike,
     *,
     simulations: int | None = None,
+    null: xr.Dataset | None = None,
     tolerance: float | None = TOLERANCE,
     seed: int = 0,
     cosmology: Cosmology | None = None,
@@ -59,6 +61,8 @@ def search(
     simulations
         Skies of the covering space, seen through the same instrument: 0, or at least 100. A quarter as many
         are made of each size, and at least 100. The default is 1,000 with a mask, and otherwise 0.
+    null
+        Your own simulated skies without a topology, read as `skies` were. They give the p-values.
     tolerance
         Under a mask, the standard error to which each ln B is sampled. None leaves the Bayes factors out,
         which is far quicker for many skies.
@@ -86,6 +90,7 @@ def search(
     plan = plan_search(
         skies, family, sizes, simulations=simulations, tolerance=tolerance, seed=seed, cosmology=cosmology
     )
+    plan = plan if null is None else plan.with_null(null)
     spectra = plan.test_fit()
     (scores,) = dask.compute(plan.scores)
     return plan.result(scores, spectra)
@@ -102,6 +107,27 @@ class SearchPlan:
     scores: dict[str, da.Array]
     coords: Record
     attrs: Record
+
+    def with_null(self, null: xr.Dataset) -> "SearchPlan":
+        """The same search, with p-values from the user's own skies. Those must fit the covering space."""
+        null, cover = schema.validate(null), self.cover
+        if hypothesis_for(null, cover.manifold, cover.cosmology) != cover:
+            theirs = f"lmax={schema.lmax_of(null)}, {schema.fields_of(null)}, {describe(response_of(null))}"
+            raise InputError(
+                f"null must be read as the sky was, with the same bad pixels: lmax={cover.lmax},"
+                f" {cover.fields}, {describe(cover.response)}; it has {theirs}"
+            )
+        test = FitTest(
+            [cover], [], null.sizes["sample"], "null: only something other than the covering space"
+        )
+        scores = {
+            "null": self.scorer.scores(checked_alm(schema.lazy_alm(null), test), self.manifolds)["log_ratio"]
+        }
+        attrs = self.attrs | {"null": null.sizes["sample"]}
+        if self.scorer.likelihood.is_masked and attrs["statistic"] != "score":
+            scores["score"] = self.scorer.scores(self.alm, self.manifolds)["log_ratio"]
+            attrs["statistic"] = "score"
+        return replace(self, scores=self.scores | scores, attrs=attrs)
 
     def test_fit(self) -> Floats:
         """The skies' measured spectra (sky, field, field, ℓ). Call it where the search is to run."""
@@ -202,6 +228,7 @@ def _variables(
     score: Array | None = None,
     cover: Array | None = None,
     own: Array | None = None,
+    null: Array | None = None,
 ) -> Record:
     """`found` holds the statistic, unless there is a `score` beside its Bayes factors."""
     first, error = found["log_ratio"], found["error"]
@@ -212,5 +239,7 @@ def _variables(
         # A Bayes factor bounds its own CLs. To exclude by either of two statistics would err too often.
         bound = 1.0 if statistic == "score" else bayes_bound(first, error)
         verdicts = calibrated(columns[statistic], cover, own, bound)
+    if null is not None:
+        verdicts |= significance(columns[statistic], null) | {"null_scores": (("null_sky", "L"), null)}
     columns |= {name: found[name] for name in ("error", *schema.ANGLES, "mirrored")}
     return {name: (("sample", "L"), values.copy()) for name, values in columns.items()} | verdicts

@@ -41,22 +41,29 @@ def bayes_bound(log_factor: Floats, error: Floats) -> Floats:
     return np.exp((log_factor + 2 * error).clip(max=0))
 
 
+def significance(score: Floats, null: Floats) -> Record:
+    """Where the scores fall among those (n, L) of skies without a topology."""
+    higher = len(null) - np.searchsorted(np.sort(combined(null)), combined(score))
+    p_value = _p_value(higher, len(null))
+    return {
+        "combined": ("sample", combined(score)),
+        "p_value": ("sample", p_value),
+        "p_value_error": ("sample", _standard_error(p_value, len(null))),
+        "p_local": (_BY_SIZE, _p_value(len(null) - _below(np.sort(null, axis=0), score), len(null))),
+    }
+
+
 def calibrated(score: Floats, cover: Floats, own: Floats, cls_bound: Floats | float = 1.0) -> Record:
     """Where the scores fall among those of simulated skies, (n, L), of E18 and of each size."""
-    higher = len(cover) - np.searchsorted(np.sort(combined(cover)), combined(score))
     simulated = {"cover_scores": (("cover_sky", "L"), cover), "manifold_scores": (("manifold_sky", "L"), own)}
-    cover, own = np.sort(cover, axis=0), np.sort(own, axis=0)
-    p_value = _p_value(higher, len(cover))
+    cover, own, chances = np.sort(cover, axis=0), np.sort(own, axis=0), significance(score, cover)
     p_manifold = _p_value(_below(own, score), len(own))
     by_size = [_cls(*columns) for columns in zip(score.T, cover.T, own.T, strict=True)]
     cls_lower, cls_estimate, cls_upper = np.minimum(np.stack(by_size, axis=-1), cls_bound)
     threshold = np.quantile(cover, 1 - FALSE_ALARM, axis=0, method="higher")
     detection_rate = (own > threshold).mean(axis=0)
     return {
-        "combined": ("sample", combined(score)),
-        "p_value": ("sample", p_value),
-        "p_value_error": ("sample", _standard_error(p_value, len(cover))),
-        "p_local": (_BY_SIZE, _p_value(len(cover) - _below(cover, score), len(cover))),
+        **chances,
         "p_manifold": (_BY_SIZE, p_manifold),
         "p_manifold_error": (_BY_SIZE, _standard_error(p_manifold, len(own))),
         "cls": (_BY_SIZE, cls_estimate),

@@ -29,7 +29,7 @@ def search_sketches(
     `cover` holds the combined scores of the simulations, if any, and `spectra` the measured spectra
     (sky, field, field, ℓ) of some skies of each hypothesis.
     """
-    bands = " The bands hold 90% of the simulated skies." if cover is not None else ""
+    bands = " The bands hold 90% of the simulated skies." if "cover_scores" in found else ""
     yield Sketch("sizes", f"The {_name(found)} at each size tried.{bands}", partial(_sizes, found))
     yield Sketch(
         "spectrum",

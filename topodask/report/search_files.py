@@ -91,7 +91,8 @@ def write_search(
         "cosmology": cosmology.to_dict(),
     }
     conclusions = _conclusions(results)
-    cover = combined(found["cover_scores"].values) if "cover_scores" in found else None
+    null = found.get("null_scores", found.get("cover_scores"))
+    cover = None if null is None else combined(null.values)
     temperature = np.atleast_2d(sky.alm.values[0])[0]
     simulated = {name: hypothesis.simulated_spectra() for name, hypothesis in hypotheses.items()}
     (pictures,) = render([search_sketches(found, best, temperature, clones, cover, simulated)])
@@ -129,8 +130,9 @@ def _conclusions(results: dict[str, Any]) -> list[str]:
     tried = f"the {len(sizes)} sizes tried" if len(sizes) > 1 else "the one size tried"
     if "p_value" in results:
         chance = f"p = {results['p_value']:.2g} ± {results['p_value_error']:.1g} for {tried}"
-        chance += f", from {results['simulations']:,} simulations"
-        is_least = results["p_value"] < 1.5 / (results["simulations"] + 1)
+        count = results.get("null", results["simulations"])
+        chance += f", from {'your ' if 'null' in results else ''}{count:,} simulations"
+        is_least = results["p_value"] < 1.5 / (count + 1)
         chance += ", the least that they can give." if is_least else "."
     else:
         bound = max(results["p_value_bound"], 1e-300)

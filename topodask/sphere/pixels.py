@@ -76,6 +76,14 @@ def project(maps: Array, lmax: int) -> Array:
     return np.concatenate(alm) * pixel_area(nside)
 
 
+def filter_b_modes(maps: Array, weights: Array) -> Array:
+    """Project RING maps of Q and U on their B modes, multiply by `weights` (lm), and make maps again."""
+    nside = nside_of(maps.shape[-1])
+    options = {"lmax": harmonics.lmax_of(len(weights)), "spin": FIELDS["E"].spin, **_rings(nside)}
+    alm = ducc0.sht.adjoint_synthesis(map=maps, **options) * pixel_area(nside)
+    return ducc0.sht.synthesis(alm=alm * np.outer([0, 1], weights), **options)
+
+
 def analyze(maps: Array, lmax: int) -> Array:
     """The coefficients of full RING maps. With large pixels, a fit to higher ℓ keeps that power out."""
     nside = nside_of(maps.shape[-1])
@@ -104,6 +112,12 @@ def reorder(maps: Array, *, to_nested: bool) -> Array:
 def degrade(maps: Array, nside: int) -> Array:
     """The means of NESTED maps (..., pixel) over the pixels of a lower resolution, in double precision."""
     return maps.reshape(*maps.shape[:-1], 12 * nside**2, -1).mean(axis=-1, dtype=np.float64)
+
+
+def regrade(values: Array, nside: int) -> Array:
+    """A NESTED map at any other resolution: its means, or each value in all the pixels that it covers."""
+    size = 12 * nside**2
+    return np.repeat(values, size // len(values)) if size >= len(values) else degrade(values, nside)
 
 
 def directions(nside: int) -> Array:

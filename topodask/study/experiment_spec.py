@@ -61,8 +61,13 @@ class InstrumentSection(Section):
     mask: StudyPath | None = None
     mask_column: str | int | None = None
     mask_nested: bool | None = None
+    polarization_mask: StudyPath | None = None
+    polarization_mask_column: str | int | None = None
     fwhm_arcmin: Size = 0.0
+    beam: StudyPath | None = None
     noise_uk_arcmin: Size = 0.0
+    noise_spectrum: StudyPath | None = None
+    noise_variance: StudyPath | None = None
     nside: Count | None = None
 
 
@@ -95,6 +100,7 @@ class Experiment(Section):
     test: Name | None = None
     baseline: Name | None = None
     swept: dict[str, Any] | None = None
+    _fields: str = "T"  # the dataset's
 
     @functools.cached_property
     def response(self) -> "Response | None":
@@ -106,7 +112,7 @@ class Experiment(Section):
             return None
         from ..skies.instrument.instrument import Instrument
 
-        return Instrument(**self.instrument.model_dump()).response(lmax)
+        return Instrument(**self.instrument.model_dump(exclude_defaults=True)).response(lmax, self._fields)
 
     def train_options(self, model: str) -> dict[str, Any]:
         """The keyword arguments of `train` for one model."""
@@ -137,6 +143,7 @@ class Experiment(Section):
         if limit := self.bayes_limit:
             most = min(self.lmax, MAX_ORIENTATION_LMAX if self.rotation == "random" else MAX_COVARIANCE_LMAX)
             limit.lmax = whole_number("bayes_limit.lmax", limit.lmax or most, 2, most)
+        self._fields = dataset.fields
         with within("instrument"):
             if self.response is not None:
                 self.response.check(dataset.fields)

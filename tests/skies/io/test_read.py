@@ -185,7 +185,7 @@ def test_spellings_of_units():
         (lambda t: [t, t[:-1]], {}, "rows have one length"),
         (lambda t: [t, t], {}, r"column= \(--column\) from 0, 1$"),
         (lambda t: np.transpose([t, t, t]), {}, "12 nside²"),
-        (lambda t: ["a.fits", "b.fits"], {}, "one file"),
+        (lambda t: ["a.fits", "b.fits"], {}, "no file"),
         (None, {"mask_column": 1}, "gives none"),
         (lambda t: t * 0, {}, "blank"),
         (lambda t: t[:-1], {}, "12 nside²"),

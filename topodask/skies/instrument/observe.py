@@ -84,7 +84,7 @@ def checked_response(instrument: Instrument | Response, lmax: int, fields: str) 
     """A user's `instrument`, worked out for such skies. None if it changes nothing."""
     if not isinstance(instrument, Instrument | Response):
         raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
-    response = instrument.response(lmax) if isinstance(instrument, Instrument) else instrument
+    response = instrument.response(lmax, fields) if isinstance(instrument, Instrument) else instrument
     if response:
         response.check(fields)
     return response
@@ -127,6 +127,7 @@ def require_response(skies: xr.Dataset, trained: Response | None) -> None:
     given, wanted = describe(found), describe(trained)
     if found and trained and given == wanted:
         ours, theirs = found.to_dict(), trained.to_dict()
-        name = next(name for name in ours if ours[name] != theirs[name])
-        wanted = "another mask" if name == "mask" else f"{name} = {theirs[name]}, not {ours[name]}"
+        name = next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+        is_plain = name in ("lmax", "fwhm_arcmin", "noise_uk_arcmin", "pixel_nside")
+        wanted = f"{name} = {theirs[name]}, not {ours[name]}" if is_plain else f"another {name}"
     raise InputError(f"instrument: these skies have {given}, but the model was trained with {wanted}")

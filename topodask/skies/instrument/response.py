@@ -1,4 +1,4 @@
-"""What a mask, a beam and white noise make of a sky's coefficients.
+"""What a mask, a beam and noise make of a sky's coefficients.
 
 A masked map is averaged over the pixels of a working grid, each of which counts with its unmasked fraction.
 Its monopole and dipole are fitted on those weights and removed. Its coefficients are the weighted sums
@@ -20,19 +20,18 @@ from typing import Any, Self
 import numpy as np
 import scipy.linalg
 
-from ...aliases import Array, Singles
+from ...aliases import Array, Floats, Singles
 from ...cache import cached_arrays
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import MAX_LMAX, transfer_functions
 from ...errors import InputError
 from ...sphere import harmonics, pixels
-from ...sphere.fields import FIELDS
+from ...sphere.fields import FIELDS, stokes_of
+from .beam import ARCMIN, Beam, Rows, continued
 
 MAX_MASKED_SIZE = 10_200  # coefficients of all fields together: ℓmax = 100 for one field, and 70 for two
-MIN_BEAM = 0.01  # dividing by less would lift rounding and foregrounds above the sky
 FULL_WEIGHT = 255
-
-_ARCMIN = math.pi / (180 * 60)
+_LEVELS_AN_E_FOLD = 100  # so a pixel's variance is kept to 0.5%
 
 Matrices = tuple[Singles | None, Singles]
 
@@ -42,58 +41,98 @@ def working_nside(lmax: int) -> int:
     return max(32, 2 ** math.ceil(math.log2(1.25 * lmax)))
 
 
-def smoothing(lmax: int, fields: str, fwhm_arcmin: float, pixel_nside: int | None) -> Array:
-    """A Gaussian beam times the window of the pixels, if any, as (field, ℓ from 0)."""
-    ell, spin = np.arange(lmax + 1), np.array([[FIELDS[name].spin] for name in fields])
-    beam = np.exp(
-        -(ell * (ell + 1) - spin**2).clip(min=0) * (fwhm_arcmin * _ARCMIN) ** 2 / (16 * math.log(2))
-    )
-    return beam * pixels.pixel_window(pixel_nside, lmax) if pixel_nside else beam
+def require_maskable(lmax: int, fields: str) -> None:
+    """Refuse an ℓmax at which a mask's matrices would be too large."""
+    limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
+    if lmax > limit:
+        raise InputError(f"lmax must be at most {limit} with a mask and fields={fields!r}, not {lmax}")
 
 
-def require_resolved(lmax: int, fwhm_arcmin: float, nside: int | None) -> None:
-    """Refuse an ℓmax that pixels or a beam of this size cannot support."""
-    if nside and lmax > 2 * nside:
-        raise InputError(f"lmax must be at most {2 * nside} for a map of nside {nside}, not {lmax}")
-    beam = smoothing(lmax, "T", fwhm_arcmin, None)[0]
-    if beam[-1] < MIN_BEAM:
-        raise InputError(
-            f"lmax must be at most {np.count_nonzero(beam >= MIN_BEAM) - 1} for a beam of {fwhm_arcmin:g}′,"
-            f" which leaves under {MIN_BEAM:.0%} of the sky beyond, not {lmax}"
-        )
+def tail_lmax(nside: int) -> int:
+    """How far the sky and the noise beyond ℓmax are followed on a working grid."""
+    return min(3 * nside, MAX_LMAX)
+
+
+def packed_weights(weights: Array) -> bytes:
+    return np.rint(weights * FULL_WEIGHT).astype(np.uint8).tobytes()
+
+
+def packed_levels(power: Array) -> bytes:
+    """Positive powers of noise, as two bytes each."""
+    return np.rint(np.log(power) * _LEVELS_AN_E_FOLD).astype("<i2").tobytes()
+
+
+def _as_text(data: bytes) -> str:
+    return base64.b64encode(bz2.compress(data)).decode()
+
+
+def _as_bytes(text: str) -> bytes:
+    return bz2.decompress(base64.b64decode(text))
 
 
 @dataclasses.dataclass(frozen=True)
 class Response:
-    """An instrument, worked out for one ℓmax. `mask` holds a byte of weight for each RING pixel, if any."""
+    """An instrument, worked out for one ℓmax. `mask` holds a byte of weight for each RING pixel, if any.
+
+    Noise that varies over the sky breaks isotropy as a mask does, so it always comes with one.
+    """
 
     lmax: int
     fwhm_arcmin: float
     noise_uk_arcmin: float  # of temperature; Q and U have √2 times as much
     pixel_nside: int | None  # whose window smooths the sky
     mask: bytes | None = dataclasses.field(repr=False)
+    beam_table: Rows | None = dataclasses.field(default=None, repr=False)
+    noise_spectrum: Rows | None = dataclasses.field(default=None, repr=False)  # µK², on the working grid
+    noise_levels: bytes | None = dataclasses.field(default=None, repr=False)  # of (Stokes, pixel)
+    polarization_mask: bytes | None = dataclasses.field(default=None, repr=False)  # where it differs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), dataclasses.astuple(self)  # without the cached maps, which are far larger
+        # Without the cached maps, which are far larger.
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it, for JSON."""
-        mask = self.mask and {
-            "nside": pixels.nside_of(len(self.mask)),
-            "sky_fraction": round(float(self.weights.mean()), 4),
-            "weights": base64.b64encode(bz2.compress(self.mask)).decode(),
+        """All of it, for JSON. The parts that most instruments lack stand there only if it has them."""
+        parts = {
+            "beam_table": self.beam_table and list(map(list, self.beam_table)),
+            "noise_spectrum": self.noise_spectrum and list(map(list, self.noise_spectrum)),
+            "noise_levels": self.noise_levels and _as_text(self.noise_levels),
+            "polarization_mask": self.polarization_mask and _mask_record(self.polarization_mask),
         }
-        return dataclasses.asdict(self) | {"mask": mask}
+        return {
+            "lmax": self.lmax,
+            "fwhm_arcmin": self.fwhm_arcmin,
+            "noise_uk_arcmin": self.noise_uk_arcmin,
+            "pixel_nside": self.pixel_nside,
+            "mask": self.mask and _mask_record(self.mask),
+        } | {name: part for name, part in parts.items() if part}
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
-        mask = record["mask"] and bz2.decompress(base64.b64decode(record["mask"]["weights"]))
-        return cls(**{**record, "mask": mask})
+        values = dict(record)
+        for name, value in record.items():
+            if name in ("mask", "polarization_mask"):
+                values[name] = value and _as_bytes(value["weights"])
+            elif name in ("beam_table", "noise_spectrum"):
+                values[name] = tuple(map(tuple, value))
+            elif name == "noise_levels":
+                values[name] = _as_bytes(value)
+        return cls(**values)
+
+    @property
+    def beam(self) -> Beam:
+        return Beam(self.fwhm_arcmin, self.beam_table)
 
     @functools.cached_property
     def weights(self) -> Array:
-        """The unmasked fraction of each pixel of the working grid."""
-        return np.frombuffer(self.mask or b"", np.uint8) / FULL_WEIGHT
+        """The unmasked fraction of each pixel of the working grid, in temperature."""
+        return _weights(self.mask or b"")
+
+    @functools.cached_property
+    def stokes_weights(self) -> Array:
+        """The same for I, Q and U."""
+        polarized = _weights(self.polarization_mask) if self.polarization_mask else self.weights
+        return np.stack([self.weights, polarized, polarized])
 
     @functools.cached_property
     def _templates(self) -> tuple[Array, Array]:
@@ -106,30 +145,43 @@ class Response:
     def weigh(self, maps: Array) -> Array:
         """Maps on the working grid, less monopole and dipole, times the weights: a symmetric operator."""
         shapes, fit = self._templates
-        weighted = maps * self.weights
+        weighted = maps * self.stokes_weights[: len(maps)]
         weighted[0] -= (fit @ maps[0]) @ shapes * self.weights
         return weighted
 
     def smoothing(self, fields: str, lmax: int | None = None) -> Array:
         """The beam times the pixel window, as (field, ℓ from 0)."""
-        return smoothing(lmax or self.lmax, fields, self.fwhm_arcmin, self.pixel_nside)
+        return self.beam.window(lmax or self.lmax, fields, self.pixel_nside)
 
-    def noise_power(self, fields: str) -> Array:
-        """N_ℓ of each field in µK², before the beam is divided out."""
-        return (self.noise_uk_arcmin * _ARCMIN) ** 2 * np.array([FIELDS[name].noise_power for name in fields])
+    def even_noise(self, fields: str, lmax: int) -> Floats:
+        """N_ℓ in µK² of the noise that is even over the sky, as (field, ℓ from 0). The beam is left in."""
+        white = (self.noise_uk_arcmin * ARCMIN) ** 2 * np.array([FIELDS[name].noise_power for name in fields])
+        coloured = continued(self.noise_spectrum or ((0.0,),), lmax)[: len(fields)]
+        return white[:, None] + coloured
+
+    def uneven_noise(self, fields: str) -> Floats:
+        """The rest, which is white: each pixel's variance times its area, as (Stokes, pixel)."""
+        if self.noise_levels is None:
+            return np.zeros((len(stokes_of(fields)), len(self.weights)))
+        levels = np.frombuffer(self.noise_levels, "<i2").reshape(-1, len(self.weights))
+        return np.exp(levels[: len(stokes_of(fields))] / _LEVELS_AN_E_FOLD)
 
     def noise_spectra(self, fields: str, lmax: int) -> Array:
-        """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0)."""
-        by_field = self.noise_power(fields)[:, None] / self.smoothing(fields)[:, : lmax + 1] ** 2
-        return np.eye(len(fields))[..., None] * by_field
+        """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0).
+
+        Uneven noise counts with its quietest pixel, so that the real data are nowhere better than these.
+        """
+        power = self.even_noise(fields, lmax)
+        if self.noise_levels:
+            uneven = self.uneven_noise(fields)
+            quietest = uneven.min(axis=1, where=self.stokes_weights[: len(uneven)] > 0, initial=np.inf)
+            power += [[quietest[_field_of_each_map(fields) == place].min()] for place in range(len(fields))]
+        return np.eye(len(fields))[..., None] * (power / self.smoothing(fields)[:, : lmax + 1] ** 2)
 
     def check(self, fields: str) -> None:
         """Refuse a mask whose matrices would be too large."""
-        limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
-        if self.mask and self.lmax > limit:
-            raise InputError(
-                f"lmax must be at most {limit} with a mask and fields={fields!r}, not {self.lmax}"
-            )
+        if self.mask:
+            require_maskable(self.lmax, fields)
 
     def matrix_bytes(self, fields: str) -> int:
         """The most memory that `matrices` takes: R in single precision, and the noise's covariance twice."""
@@ -156,6 +208,20 @@ class Response:
         return real @ coupling.T + normals @ noise_factor.T
 
 
+def _weights(mask: bytes) -> Array:
+    return np.frombuffer(mask, np.uint8) / FULL_WEIGHT
+
+
+def _mask_record(mask: bytes) -> dict[str, Any]:
+    share = round(float(_weights(mask).mean()), 4)
+    return {"nside": pixels.nside_of(len(mask)), "sky_fraction": share, "weights": _as_text(mask)}
+
+
+def _field_of_each_map(fields: str) -> Array:
+    """The place among the `fields` of I, or of I, Q and U."""
+    return np.repeat(range(len(fields)), [len(FIELDS[name].stokes) for name in fields])
+
+
 def describe(response: Response | None) -> str:
     """An instrument in words."""
     if response is None:
@@ -164,7 +230,15 @@ def describe(response: Response | None) -> str:
     if response.mask:
         share, nside = response.weights.mean(), pixels.nside_of(len(response.mask))
         masked = f"a mask that keeps {share:.1%} at nside {nside}"
-    return f"{masked}, a beam of {response.fwhm_arcmin:g}′ and noise of {response.noise_uk_arcmin:g} µK′"
+    if response.polarization_mask:
+        masked += f" ({_weights(response.polarization_mask).mean():.1%} in polarization)"
+    kinds = {
+        f"{response.noise_uk_arcmin:g} µK′": response.noise_uk_arcmin,
+        "a tabulated spectrum": response.noise_spectrum,
+        "a map of variances": response.noise_levels,
+    }
+    noise = " plus ".join(kind for kind, is_there in kinds.items() if is_there) or "0 µK′"
+    return f"{masked}, a beam of {response.beam} and noise of {noise}"
 
 
 def _masked_response(response: Response, cosmology: Cosmology, fields: str) -> dict[str, Array]:
@@ -193,17 +267,23 @@ def _masked_response(response: Response, cosmology: Cosmology, fields: str) -> d
 def _pixel_covariance(response: Response, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
     """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
     nside = pixels.nside_of(len(response.weights))
-    tail_lmax = min(3 * nside, MAX_LMAX)
-    smooth = response.smoothing(fields, tail_lmax)
-    spectra = transfer_functions(cosmology, tail_lmax, fields).spectra() * smooth * smooth[:, None]
+    reach, weights = tail_lmax(nside), response.stokes_weights[: len(stokes_of(fields))]
+    smooth, even = response.smoothing(fields, reach), response.even_noise(fields, reach)
+    spectra = transfer_functions(cosmology, reach, fields).spectra() * smooth * smooth[:, None]
     spectra[..., : response.lmax + 1] = 0
-    tail = spectra[..., harmonics.healpy_lm(tail_lmax)[0]]
+    # What a spectrum has above its lowest level is smooth over a pixel, as the sky is.
+    white = even.min(axis=1, keepdims=True)
+    spectra += np.eye(len(fields))[..., None] * (even - white)
+    ell = harmonics.healpy_lm(reach)[0]
+    correlated, curl = spectra[..., ell], (even - white)[1:, ell]
     # A partly masked pixel averages less of the noise.
-    exposure = np.divide(1, response.weights, out=np.zeros_like(response.weights), where=response.weights > 0)
-    maps_of_a_field = [len(FIELDS[name].stokes) for name in fields]
-    noise = np.repeat(response.noise_power(fields), maps_of_a_field)[:, None] * exposure
+    exposure = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
+    noise = (white[_field_of_each_map(fields)] + response.uneven_noise(fields)) * exposure
 
     def scatter(maps: Array) -> Array:
-        return pixels.synthesize((tail * pixels.project(maps, tail_lmax)).sum(axis=1), nside) + noise * maps
+        scattered = pixels.synthesize((correlated * pixels.project(maps, reach)).sum(axis=1), nside)
+        if curl.any():  # noise has as much B as E, and a mask turns some of that into E
+            scattered[1:] += pixels.filter_b_modes(maps[1:], curl[0])
+        return scattered + noise * maps
 
     return scatter

@@ -12,6 +12,8 @@ from .headers import Header
 
 Choice = str | int | None
 
+MAX_NSIDE = 8192
+
 _TEMPERATURE = {"t", "i", "temp", "temperature", "intensity", "i_stokes", "signal"}
 _POLARIZATION = re.compile(r"[qu]([-_ ].*)?", re.IGNORECASE)
 _LISTED = 20  # columns in a message
@@ -26,6 +28,13 @@ class Column:
     is_map: bool
     unit: str | None = None
     header: Header = dataclasses.field(default_factory=Header)
+    nside: int = 0  # of a map, which is known before it is read
+
+    def read_within_limit(self, option: str) -> Array:
+        """The values of a mask or of a map of variances, unless it is too large."""
+        if self.nside > MAX_NSIDE:
+            raise InputError(f"{option}: nside must be at most {MAX_NSIDE}, not {self.nside}")
+        return self.read()
 
 
 def floating(values: Array) -> Array:

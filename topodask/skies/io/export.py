@@ -16,9 +16,9 @@ from ...resources import own_capacity, require_disk
 from ...sphere import pixels
 from ...sphere.fields import is_polarized, stokes_of
 from .. import schema
-from ..instrument import response
-from ..instrument.instrument import MAX_NSIDE
+from ..instrument.beam import Beam
 from ..store.merge import slug
+from .columns import MAX_NSIDE
 
 FORMATS = ("map", "alm", "npy")
 _UNIT = "uK_CMB"
@@ -66,7 +66,7 @@ def export(
     size = skies.alm.nbytes * (1 if format == "npy" else 3)
     if format == "map":
         nside = whole_number("nside", 2 ** (lmax - 1).bit_length() if nside is None else nside, 1, MAX_NSIDE)
-        response.require_resolved(lmax, 0, nside)
+        Beam().require_resolved(lmax, nside)
         size = count * (map_bytes := 48 * nside**2 * len(stokes_of(schema.fields_of(skies))))
         own_capacity().require(f"a map of nside {nside}", 4 * map_bytes)
     elif nside is not None:

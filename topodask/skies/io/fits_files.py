@@ -73,20 +73,46 @@ class _Table:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[list[Column]]:
-    """The file's maps, or else its sets of coefficients. They can be read until the block ends."""
+def _whole(path: Path) -> Iterator[Any]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "File may have been truncated")
             with fits.open(path) as file:
-                yield _columns(str(path), file)
+                yield file
     except (fits.VerifyError, KeyError, Warning) as error:
         raise OSError(str(error)) from error
 
 
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[list[Column]]:
+    """The file's maps, or else its sets of coefficients. They can be read until the block ends."""
+    with _whole(path) as file:
+        yield _columns(str(path), file)
+
+
+def table_of_multipoles(path: Path, option: str) -> tuple[Floats, str | None]:
+    """The columns of the file's one table over ℓ, and their unit. For a beam, that of a CMB map counts."""
+    with _whole(path) as file:
+        tables = _tables(file)
+        beams = [table for table in tables if _BEAM_COLUMNS[0] in table.capitals]
+        if beams and option == "beam":
+            return _beam_table(beams[0]), None
+        tables = [table for table in tables if "ORDERING" not in table.cards and table not in beams]
+        if len(tables) != 1:
+            raise InputError(f"{option}: {path} must hold one table over ℓ, and has {len(tables)}")
+        (table,) = tables
+        places = [place for place, letter in enumerate(table.letters) if letter in _NUMERIC]
+        return np.array([table.values(place).ravel() for place in places], float), table.unit(len(places) - 1)
+
+
+def _tables(file: Any) -> list[_Table]:
+    return [
+        _Table(unit, file[0].header) for unit in file if isinstance(unit, fits.BinTableHDU | fits.TableHDU)
+    ]
+
+
 def _columns(name: str, file: Any) -> list[Column]:
-    primary = file[0].header
-    tables = [_Table(unit, primary) for unit in file if isinstance(unit, fits.BinTableHDU | fits.TableHDU)]
+    tables = _tables(file)
     beams = [table for table in tables if _BEAM_COLUMNS[0] in table.capitals]
     beam_table = _beam_table(beams[0]) if beams else None
     tables = [table for table in tables if table not in beams]
@@ -121,7 +147,8 @@ def _maps(name: str, table: _Table, beam_table: Floats | None) -> list[Column]:
             functools.partial(_read_map, name, table, place),
             is_map=True,
             unit=table.unit(place),
-            header=headers.parse(name, table.cards, beam_table),
+            header=(header := headers.parse(name, table.cards, beam_table)),
+            nside=header.nside or pixels.nside_of(table.size(place)),
         )
         for place, title in names.items()
         if table.letters[place] in _NUMERIC
@@ -137,6 +164,7 @@ def _images(name: str, file: Any) -> list[Column]:
             is_map=True,
             unit=unit.header.get("BUNIT"),
             header=headers.parse(name, unit.header, None),
+            nside=pixels.nside_of(unit.shape[0]),
         )
         for unit in file
         if unit.is_image and len(unit.shape) == 1 and pixels.nside_of(unit.shape[0])

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -100,11 +100,11 @@ def _common_multipoles(rows: Sequence[Array]) -> Array:
 @contextlib.contextmanager
 def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | Array]]:
     """The name of a source for messages, and the columns of a FITS file or else the array."""
-    if not isinstance(source, str | os.PathLike):
+    if not is_file(source):
         yield what, _filled(what, source)
         return
     path = Path(source).expanduser()
-    try:
+    with readable(path, what):
         if path.suffix.casefold() == ".npy":
             yield str(path), _filled(str(path), np.load(path, allow_pickle=False))
         else:
@@ -112,11 +112,22 @@ def opened(source: Source, what: str) -> Iterator[tuple[str, list[Column] | Arra
 
             with fits_files.opened(path) as found:
                 yield str(path), found
+
+
+@contextlib.contextmanager
+def readable(path: Path, what: str) -> Iterator[None]:
+    """Turn whatever a missing or damaged FITS or .npy file raises into a refusal."""
+    try:
+        yield
     except InputError:
         raise
     except (OSError, EOFError, ValueError, TypeError, zlib.error, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or f"it is no whole HEALPix FITS or .npy file ({error})"
         raise InputError(f"cannot read the {what} {path}: {' '.join(cause.split())}") from error
+
+
+def is_file(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(source, str | os.PathLike)
 
 
 def _filled(name: str, source: Any) -> Array:
@@ -143,4 +154,5 @@ def rows_of(name: str, array: Array) -> list[Column]:
     rows = np.atleast_2d(array)
     read = columns.floating if is_map else np.asarray
     header = Header(polarized=is_map and len(rows) == 3)
-    return [Column("", functools.partial(read, row), is_map, header=header) for row in rows]
+    nside = pixels.nside_of(rows.shape[-1]) if is_map else 0
+    return [Column("", functools.partial(read, row), is_map, header=header, nside=nside) for row in rows]

@@ -14,6 +14,7 @@ from ...sphere.spectra import band_powers, measured_spectra
 MICROKELVIN = {"K": 1e6, "mK": 1e3, "uK": 1.0}
 
 _SPELLING = re.compile(r"(m|milli|u|μ|mu|micro)?[-_ ]?k(?:elvin)?[-_, ({]*(?:cmb|thermo(?:dynamic)?)?[)}]?")
+_SQUARE = re.compile(r"\(?(.+?)\)?\s*(?:(?:\^|\*\*)?2|²)(?:[ _*]?(?:sr|cmb))?", re.IGNORECASE)
 _PREFIXES = {None: "K", "m": "mK", "milli": "mK"}
 _NOT_THERMODYNAMIC = re.compile(r"rj|rayleigh|antenna|jy", re.IGNORECASE)
 
@@ -56,6 +57,16 @@ def settle(source: str, stated: str | None, given: str | None) -> str:
         fault = f"states the unit {stated!r}" if stated else "states no unit"
         raise InputError(f"{source} {fault}; give unit= (--unit) as K, mK or uK")
     return name
+
+
+def squared_microkelvin_per(source: str, stated: str | None) -> float:
+    """The factor to µK² from the unit of a file of noise, such as "(K_CMB)^2". Without one it is 1."""
+    if not stated or stated.strip().casefold() == "unknown":  # HEALPix's word for none
+        return 1.0
+    square = _SQUARE.fullmatch(stated.strip())
+    if not (square and unit_name(square[1])):
+        raise InputError(f"{source} states the unit {stated!r}, and must be in K², mK² or uK²")
+    return microkelvin_per(square[1]) ** 2
 
 
 def plateau(rows: NDArray[np.complex64]) -> Floats:
