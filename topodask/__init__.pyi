@@ -2,6 +2,7 @@ from .cluster.connect import connect as connect
 from .cosmology.parameters import Cosmology as Cosmology
 from .errors import InputError as InputError
 from .errors import TopodaskError as TopodaskError
+from .geometry.default_priors import default_priors as default_priors
 from .geometry.manifolds import Manifold as Manifold
 from .geometry.manifolds import manifold as manifold
 from .geometry.priors import draw_manifolds as draw_manifolds
@@ -10,6 +11,7 @@ from .inference.evidence import align as align
 from .inference.evidence import evidence as evidence
 from .inference.forecast import forecast as forecast
 from .inference.information import kl_divergence as kl_divergence
+from .inference.posterior import posterior as posterior
 from .inference.prior import Prior as Prior
 from .inference.search import search as search
 from .inference.sizes import size_posterior as size_posterior

@@ -133,6 +133,12 @@ class Group:
         distances = np.linalg.norm(np.vstack(clones), axis=1)
         return float(distances[distances > 0].min())
 
+    def nearest_clones(self, most: int, reach: float = 1 + TOLERANCE) -> Floats:
+        """The origin's nearest images (n, 3), in order, within `reach` times the distance of the first."""
+        radius = reach * self.nearest_clone()
+        clones = np.vstack([self.clones(coset, radius) for coset in range(len(self.rotations))])
+        return clones[np.argsort(np.linalg.norm(clones, axis=1), kind="stable")][1 : 1 + most]
+
     def shape(self) -> Floats:
         """Lengths and angles that equal groups share, however they are generated, turned or mirrored.
 

@@ -12,6 +12,7 @@ from ..errors import InputError, one_of, real_number, whole_number
 from ..files import digest
 from .catalogue import ANGLES, RATIOS, TOPOLOGIES
 from .manifolds import Manifold
+from .places import distinct_places
 
 DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 MAX_DRAWS = 1000
@@ -70,8 +71,11 @@ def _is_random(priors: Mapping[str, Any]) -> bool:
     return isinstance(observer, str) or any(isinstance(value, Mapping) for value in values)
 
 
-def manifold_at(priors: Mapping[str, Any], draw: Fractions) -> Manifold:
-    """The manifold whose fields lie at these fractions of their priors."""
+def manifold_at(priors: Mapping[str, Any], draw: Fractions, *, folded: bool = False) -> Manifold:
+    """The manifold whose fields lie at these fractions of their priors.
+
+    If `folded`, a uniform observer stands only for one of the places that have the same sky.
+    """
     values = {key: value_at(key, prior, draw) for key, prior in priors.items()}
     observer, distance = values.pop("observer", (0, 0, 0)), values.pop("clone_distance", None)
     if "clone_distance" in priors:
@@ -79,7 +83,7 @@ def manifold_at(priors: Mapping[str, Any], draw: Fractions) -> Manifold:
         values = _with_unit_size(values, distance, observer)
     if isinstance(observer, str):
         one_of("observer", observer, ["uniform"])
-        observer = _anywhere(Manifold.from_dict(values), draw)
+        observer = _anywhere(Manifold.from_dict(values), draw, folded)
     elif isinstance(observer, list | tuple):
         observer = [value_at(f"observer[{axis}]", prior, draw) for axis, prior in enumerate(observer)]
     space = Manifold.from_dict(values | {"observer": observer})
@@ -104,6 +108,8 @@ def value_at(field: str, prior: Any, draw: Fractions) -> Any:
     if not isinstance(values, list | tuple) or not values or (kind != "choice" and len(values) != 2):
         form = "a list of values" if kind == "choice" else "[low, high]"
         raise InputError(f"{field}: {kind} takes {form}, not {values!r}")
+    if len(values) > MAX_DRAWS:
+        raise InputError(f"{field}: a choice has at most {MAX_DRAWS:,} values, not {len(values):,}")
     if kind == "choice":
         return values[int(fraction * len(values))]
     low, high = (real_number(f"a bound of {field}", end, positive=kind == "log_uniform") for end in values)
@@ -134,8 +140,11 @@ def _with_unit_size(values: dict[str, Any], distance: float, observer: Any) -> d
     return values if "l" in lengths or needed <= lengths else values | {"L": 1}
 
 
-def _anywhere(space: Manifold, draw: Fractions) -> list[float]:
+def _anywhere(space: Manifold, draw: Fractions, folded: bool) -> list[float]:
     """A uniform position in the cell of the manifold's lattice, which covers the manifold evenly."""
+    if folded and (domain := distinct_places(space)):
+        fractions = [draw(f"observer[{axis}]") for axis in range(len(domain.edges))]
+        return domain.place(fractions).round(_DECIMALS).tolist()
     cosmology = Cosmology()  # only to undo the conversion to Mpc
     group = space.group(cosmology)
     across = np.eye(3) - np.linalg.pinv(group.lattice) @ group.lattice

@@ -11,13 +11,14 @@ import xarray as xr
 from dask.base import tokenize
 from dask.delayed import Delayed
 
-from ..aliases import Array
+from ..aliases import Array, Floats
 from ..cosmology.parameters import Cosmology
 from ..geometry.manifolds import Manifold, manifold
 from ..skies import schema
 from ..skies.instrument.observe import response_of
 from ..skies.origins import Origin, origins_of
-from ..sphere.fields import dimensions
+from ..sphere.fields import FIELDS, dimensions
+from ..sphere.harmonics import LMIN
 from ..sphere.spectra import measured_spectra
 from .goodness import FitTest, Hypothesis
 
@@ -79,6 +80,19 @@ def confirmed_scores(
 def _confirm_block(test: FitTest, tried: Sequence[Hypothesis], scores: Array, alm: Array) -> Array:
     test.confirm(alm, scores["log_ratio"], tried)
     return scores
+
+
+def spectrum_variables(spectra: Floats, of_cover: Floats, of_best: Floats) -> xr.Dataset:
+    """The measured `spectra` (sky, field, field, ℓ) for a result, with their p-values in two hypotheses."""
+    by_field = np.einsum("sffl->sfl", spectra)[..., LMIN:]
+    variables = {
+        "spectrum": (("sample", "field", "ell"), by_field, {"units": "uK^2"}),
+        "fit_p_value": ("sample", of_cover),
+        "best_fit_p_value": ("sample", of_best),
+    }
+    return xr.Dataset(
+        variables, {"field": list(FIELDS)[: spectra.shape[1]], "ell": np.arange(LMIN, spectra.shape[-1])}
+    )
 
 
 def lazy_spectra(alm: da.Array) -> Delayed:

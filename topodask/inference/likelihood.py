@@ -113,22 +113,32 @@ class SkyLikelihood:
 
     def forms(self, manifold: Manifold, *filters: Filter | Completion | None) -> list[QuadraticForm]:
         """The same for the data of several filters, from one covariance."""
-        relative = self._relative(manifold)
-        forms = []
-        for weights, gain in map(self._weights_and_gain, filters):
-            if (form := gaussian_ratio(_seen(relative, gain), weights)) is None:
-                raise SingularError(
-                    f"the covariance of {manifold} is singular at lmax={self.lmax}, so without noise it has "
-                    "no likelihood; take a larger manifold or a lower lmax"
-                )
-            forms.append(form)
-        return forms
+        relative = self.relative(manifold)
+        return [self.form_of(relative, wiener, manifold) for wiener in filters]
+
+    def form_of(
+        self, relative: BlockMatrix, wiener: Filter | Completion | None, manifold: Manifold
+    ) -> QuadraticForm:
+        """The same from the `relative` covariance of a manifold."""
+        weights, gain = self._weights_and_gain(wiener)
+        if (form := gaussian_ratio(_seen(relative, gain), weights)) is None:
+            raise SingularError(
+                f"the covariance of {manifold} is singular at lmax={self.lmax}, so without noise it has "
+                "no likelihood; take a larger manifold or a lower lmax"
+            )
+        return form
+
+    def strength(self, relative: BlockMatrix, wiener: Filter | None) -> float:
+        """¼ tr (C − 1)², which for a faint manifold is its KL divergence from the covering space."""
+        white = _seen(relative, self._weights_and_gain(wiener)[1])
+        return sum(float(np.square(block - np.eye(len(block))).sum()) for block in white.blocks) / 4
 
     def white_covariance(self, manifold: Manifold, wiener: Completion | None) -> BlockMatrix:
         """C, which under a mask is that of the unmasked data."""
-        return _seen(self._relative(manifold), self._weights_and_gain(wiener)[1])
+        return _seen(self.relative(manifold), self._weights_and_gain(wiener)[1])
 
-    def _relative(self, manifold: Manifold) -> BlockMatrix:
+    def relative(self, manifold: Manifold) -> BlockMatrix:
+        """1 + D."""
         relative = relative_covariance(manifold, self.cosmology, self.lmax, self.fields)
         for block in relative.blocks:
             block *= self.amplitude

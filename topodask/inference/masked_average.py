@@ -12,25 +12,30 @@ import numpy as np
 
 from ..aliases import Array, Floats, Singles
 from ..sphere.blocks import BlockMatrix, QuadraticForm
-from ..sphere.rotation import compose, rotate_real
+from ..sphere.rotation import rotate_real
 from .filtering import Completion
 from .masked import MOST_STEPS, MaskedRatio
 from .so3.biposh import coupling
-from .so3.orientations import OFF_THE_POLE, Bipolar, Orientations, Template, bipolar_coefficients
+from .so3.importance import (
+    MOST_ROUNDS,
+    Draws,
+    Integrand,
+    coefficients_off_the_pole,
+    log_mean,
+    log_mean_variance,
+    orientations_at,
+    scanned,
+    weighted_draws,
+)
+from .so3.orientations import OFF_THE_POLE, Bipolar, Orientations, Template
 from .so3.proposal import Proposal, climb
-from .so3.wigner import MARGIN, EulerGrid, euler_grid
+from .so3.wigner import EulerGrid
 
-# Each stage starts with so many draws over tolerance², and takes up to _MOST_ROUNDS times as many.
+# Each stage starts with so many draws over tolerance², and takes up to MOST_ROUNDS times as many.
 _DRAWS, _LEAST_DRAWS = 12, 256
 _DETERMINANTS, _LEAST_DETERMINANTS = 0.2, 6
-_MOST_ROUNDS = 24
 _DETERMINANTS_TO_FIT = 16
-_SURE_WEIGHT, _LEAST_CHANCE = 3, 0.02  # of the roulette; the first is in units of the mean weight
-
-# If one cell has this chance, or so few draws of the first round count, peaks are narrower than the cells.
-_TALL_CELL, _FEW_DRAWS = 0.005, 0.015
-_STARTS_FROM_SCORES, _STARTS_FROM_DRAWS = 24, 8
-_LEAST_ERROR = 0.02  # from the modes that `MaskedRatio.trimmed` leaves out
+LEAST_ERROR = 0.02  # from the modes that `MaskedRatio.trimmed` leaves out
 
 
 def lost_coefficients(completion: Completion, lmax: int) -> Bipolar:
@@ -42,117 +47,89 @@ def lost_coefficients(completion: Completion, lmax: int) -> Bipolar:
 
 
 class MaskedTemplate:
-    """A manifold made ready for `average`: the `template` of its score, and its `form` for unmasked data."""
+    """A manifold made ready for `average`: the `template` of its score, and its `form` for unmasked data.
+
+    A manifold that `is_faint` needs no exact determinants to guess the others, and takes a coarser grid.
+    """
 
     def __init__(
-        self, template: Template, form: QuadraticForm, completion: Completion, lost: Bipolar
+        self,
+        template: Template,
+        form: QuadraticForm,
+        completion: Completion,
+        lost: Bipolar,
+        *,
+        is_faint: bool = False,
     ) -> None:
         self.template, self.ratio = template, MaskedRatio.trimmed(form, completion)
-        self.form = form
+        self.form, self._is_faint = form, is_faint
         # To first order the determinant is −½ tr(K VVᵀ), which is the form of a sky with that covariance.
-        first_order = self._scan(lost)
-        cells = np.random.default_rng(0).integers(first_order.shape, size=(_DETERMINANTS_TO_FIT, 4))
-        exact = self.ratio.determinant_terms(*self._orientations(cells))
-        samples = first_order[tuple(cells.T)].astype(float)
-        slope = np.linalg.lstsq((samples - samples.mean())[:, None], exact - exact.mean())[0].item()
-        self.guess: Singles = (slope * (first_order - samples.mean()) + exact.mean()).astype(np.float32)
+        self.guess: Singles = scanned(template, lost, self.grid)
+        if not is_faint:
+            cells = np.random.default_rng(0).integers(self.guess.shape, size=(_DETERMINANTS_TO_FIT, 4))
+            exact = self.ratio.determinant_terms(*orientations_at(cells, self.grid))
+            samples = self.guess[tuple(cells.T)].astype(float)
+            slope = np.linalg.lstsq((samples - samples.mean())[:, None], exact - exact.mean())[0].item()
+            self.guess = (slope * (self.guess - samples.mean()) + exact.mean()).astype(np.float32)
 
     def __sizeof__(self) -> int:
         return self.template.__sizeof__() + self.ratio.__sizeof__() + self.guess.nbytes
 
     @property
-    def _grid(self) -> EulerGrid:
-        return euler_grid(2 * self.template.lmax, *self.template.symmetry)
+    def grid(self) -> EulerGrid:
+        return self.template.grid(coarse=self._is_faint)
 
-    def _scan(self, sky: Bipolar) -> Singles:
-        """The score less its offset, as (hand, θ, ψ, φ)."""
-        return np.stack([values[MARGIN:-MARGIN].copy() for values in self.template.scans(sky, self._grid)])
+    def proposal(self, filtered: Bipolar) -> Proposal:
+        """Where to look, from the coefficients of what `Filter` makes of a sky."""
+        return Proposal(scanned(self.template, filtered, self.grid), self.grid)
 
-    def _orientations(self, places: Array) -> tuple[Floats, Array]:
-        """The angles in the sky's own frame, and whether it is the mirror image."""
-        angles = self._grid.angles(places[:, 1:] + [MARGIN, 0, 0])
-        return compose(angles, -OFF_THE_POLE[::-1]), places[:, 0] == 1
+    def integrand(self, mean: Array, proposal: Proposal) -> Integrand:
+        """ln Λ with the guess for its determinant, from what `Completion` makes of a sky."""
+
+        def data_terms(places: Floats, steps: int = MOST_STEPS) -> Floats:
+            return self.ratio.data_terms(mean, *orientations_at(places, self.grid), steps)
+
+        def guess(places: Floats) -> Floats:
+            return self.guess[proposal.cells(places)].astype(float)
+
+        if not self.ratio.is_mild:
+            return Integrand(data_terms, data_terms, guess)
+        rough, to_climb = (functools.partial(data_terms, steps=steps) for steps in (1, 2))
+        return Integrand(data_terms, to_climb, guess, rough)
+
+    def corrections(self, places: Floats, integrand: Integrand) -> Floats:
+        """The determinant's term less the guess."""
+        return self.ratio.determinant_terms(*orientations_at(places, self.grid)) - integrand.stepped(places)
 
     def average(self, filtered: Array, mean: Array, completion: Completion, tolerance: float) -> Orientations:
         """The results for one sky, from what `Filter` and `Completion` make of it."""
-        turned = rotate_real(filtered.reshape(1, self.ratio.fields, -1), OFF_THE_POLE)
-        scores = self._scan(bipolar_coefficients(turned, self.template.lmax, self.template.bipolar))
-        proposal, rng = Proposal(scores, self._grid), np.random.default_rng(0)
-
-        def data_terms(places: Floats, steps: int = MOST_STEPS) -> Floats:
-            return self.ratio.data_terms(mean, *self._orientations(places), steps)
-
-        def draw() -> tuple[Floats, Floats, Floats]:
-            """Places, the log ratios there with the guess, and their log weights."""
-            places, log_density = proposal.draw(max(round(_DRAWS / tolerance**2), _LEAST_DRAWS), rng)
-            guess, chances = self.guess[proposal.cells(places)], np.ones(len(places))
-            if self.ratio.is_mild:
-                chances = _chances_to_go_on(data_terms(places, steps=1) + guess + log_density)
-            goes_on, heights = rng.random(len(places)) < chances, np.full(len(places), -np.inf)
-            heights[goes_on] = data_terms(places[goes_on]) + guess[goes_on]
-            return places, heights, heights + log_density - np.log(chances)
-
-        to_climb = functools.partial(data_terms, steps=2) if self.ratio.is_mild else data_terms
-        places, heights, log_weights = draw()
-        if proposal.largest_chance > _TALL_CELL or _variance(log_weights) * len(places) > 1 / _FEW_DRAWS:
-            starts = [
-                proposal.highest_maxima(_STARTS_FROM_SCORES),
-                places[np.argsort(-heights)[:_STARTS_FROM_DRAWS]],
-            ]
-            peaks = climb(to_climb, np.vstack(starts))
-            peaks = peaks._replace(heights=peaks.heights + self.guess[proposal.cells(peaks.places)])
-            proposal.add_bumps(peaks, _log_mean(log_weights))
-            places, heights, log_weights = draw()
-        for _ in range(_MOST_ROUNDS - 1):
-            if _variance(log_weights) < tolerance**2 / 2:
-                break
-            places, heights, log_weights = map(
-                np.concatenate, zip((places, heights, log_weights), draw(), strict=True)
-            )
-        corrections = self._corrections(places, log_weights, proposal, tolerance, rng)
-
-        angles, mirrored = self._orientations(climb(to_climb, places[[heights.argmax()]]).places)
-        log_max = MaskedRatio.whole(self.form, completion).at(angles[0], mirrored[0])(mean[None])[0]
-        # A tall peak is all of the mean, so there the modes that were left out do not average away.
-        left_out = log_max - self.ratio.at(angles[0], mirrored[0])(mean[None])[0] if proposal.peaks else 0
-        variance = _variance(log_weights) + _variance(corrections) + _LEAST_ERROR**2 + left_out**2
-        log_mean = _log_mean(log_weights) + _log_mean(corrections)
-        return Orientations._make(
-            map(np.array, (log_mean, math.sqrt(variance), log_max, angles[0], mirrored[0]))
+        proposal = self.proposal(
+            coefficients_off_the_pole(filtered.reshape(self.ratio.fields, -1), self.template)
         )
+        integrand, rng = self.integrand(mean, proposal), np.random.default_rng(0)
+        count = max(round(_DRAWS / tolerance**2), _LEAST_DRAWS)
+        draws = weighted_draws(proposal, integrand, count, tolerance**2 / 2, rng)
+        corrections = self._enough_corrections(draws, integrand, tolerance, rng)
 
-    def _corrections(
-        self,
-        places: Floats,
-        log_weights: Floats,
-        proposal: Proposal,
-        tolerance: float,
-        rng: np.random.Generator,
+        best = climb(integrand.to_climb, draws.places[[draws.heights.argmax()]])
+        (angles,), (mirrored,) = orientations_at(best.places, self.grid)
+        log_max = MaskedRatio.whole(self.form, completion).at(angles, mirrored)(mean[None])[0]
+        # A tall peak is all of the mean, so there the modes that were left out do not average away.
+        left_out = log_max - self.ratio.at(angles, mirrored)(mean[None])[0] if proposal.peaks else 0
+        variance = log_mean_variance(draws.log_weights) + log_mean_variance(corrections)
+        error = math.sqrt(variance + LEAST_ERROR**2 + left_out**2)
+        total = log_mean(draws.log_weights) + log_mean(corrections)
+        return Orientations._make(map(np.array, (total, error, log_max, angles, mirrored)))
+
+    def _enough_corrections(
+        self, draws: Draws, integrand: Integrand, tolerance: float, rng: np.random.Generator
     ) -> Floats:
-        """The determinant's term less the guess, at places drawn by their weights."""
-        chances = np.exp(log_weights - np.logaddexp.reduce(log_weights))
-        allowed = max(tolerance**2 - _LEAST_ERROR**2 - _variance(log_weights), tolerance**2 / 3)
+        """`corrections` at places drawn by their weights, until their mean is within the `tolerance`."""
+        spent = LEAST_ERROR**2 + log_mean_variance(draws.log_weights)
+        allowed = max(tolerance**2 - spent, tolerance**2 / 3)
         count, corrections = max(round(_DETERMINANTS / tolerance**2), _LEAST_DETERMINANTS), np.empty(0)
-        for _ in range(_MOST_ROUNDS):
-            chosen = places[rng.choice(len(places), count, p=chances)]
-            exact = self.ratio.determinant_terms(*self._orientations(chosen))
-            corrections = np.append(corrections, exact - self.guess[proposal.cells(chosen)])
-            if _variance(corrections) < allowed:
+        for _ in range(MOST_ROUNDS):
+            corrections = np.append(corrections, self.corrections(draws.resampled(count, rng), integrand))
+            if log_mean_variance(corrections) < allowed:
                 break
         return corrections
-
-
-def _chances_to_go_on(rough_log_weights: Floats) -> Floats:
-    """Russian roulette: a draw that looks light goes on only by chance, and then weighs that much more."""
-    return np.exp(rough_log_weights - _log_mean(rough_log_weights) - math.log(_SURE_WEIGHT)).clip(
-        _LEAST_CHANCE, 1
-    )
-
-
-def _log_mean(logs: Floats) -> float:
-    return float(np.logaddexp.reduce(logs)) - math.log(len(logs))
-
-
-def _variance(logs: Floats) -> float:
-    """Of `_log_mean`, to first order. It nears 1 when one term is all of the mean."""
-    return float(np.exp(logs - _log_mean(logs)).var(ddof=1) / len(logs))

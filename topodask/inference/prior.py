@@ -71,6 +71,9 @@ class Prior:
     description
         As for `draw_manifolds`, without "draws". It may also hold "amplitude", a number or a prior, and
         "orientation": "uniform". Without that, `Likelihood` averages over orientations.
+    folded
+        Whether a uniform observer keeps to one of the places that have the same sky, up to a rotation or a
+        reflection. That leaves a sampler fewer parameters and fewer peaks.
 
     Attributes
     ----------
@@ -89,12 +92,13 @@ class Prior:
     manifold('E1', L=0.75)
     """
 
-    def __init__(self, description: Mapping[str, Any]) -> None:
+    def __init__(self, description: Mapping[str, Any], *, folded: bool = False) -> None:
         if not isinstance(description, Mapping):
             raise InputError(
                 f"a prior must be a mapping, such as {{'name': 'E1', 'L': 1}}, not {brief(description)}"
             )
         self._priors = {str(key): value for key, value in description.items() if key != "draws"}
+        self._folded = folded
         self._amplitude = self._priors.pop("amplitude", 1.0)
         value_at("amplitude", self._amplitude, lambda field: 0)
         self._ranges = self._ranges_of_the_manifold()
@@ -121,9 +125,12 @@ class Prior:
 
         for _ in range(_TRIES):
             try:
-                manifold_at(self._priors, draw)
+                manifold_at(self._priors, draw, folded=self._folded)
             except InputError as refusal:
                 refusals.append(refusal)
+                continue
+            if not any(isinstance(prior, Mapping) and "choice" in prior for prior in priors.values()):
+                break  # only a choice can change which fields there are
         if len(refusals) == _TRIES:
             raise refusals[0]
         return {field: _Range.of(priors.get(field)) for field in asked}
@@ -154,7 +161,7 @@ class Prior:
 
         manifold: Manifold | None
         try:
-            manifold = manifold_at(self._priors, fraction)
+            manifold = manifold_at(self._priors, fraction, folded=self._folded)
         except InputError:
             manifold = None
         arguments = {"manifold": manifold, "amplitude": value_at("amplitude", self._amplitude, fraction)}

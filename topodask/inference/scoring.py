@@ -66,12 +66,12 @@ class Scorer:
         self.method, self.likelihood = method, method.likelihood
         # As a task of its own, the likelihood and its mask stand once in a graph.
         self._shared = dask.delayed(method, name=f"likelihood-{tokenize(method)}", traverse=False)
-        self._filters: Delayed | None = None
+        self.filters: Delayed | None = None
         if (response := self.likelihood.response) and self.likelihood.is_masked:
             task = matrices_task(response, self.likelihood.cosmology, self.likelihood.fields)
             matrices = Delayed(task.key, {task.key: task})
             name = f"wiener-filter-{tokenize(method, task.key)}"
-            self._filters = dask.delayed(type(method).filters)(self._shared, matrices, dask_key_name=name)
+            self.filters = dask.delayed(type(method).filters)(self._shared, matrices, dask_key_name=name)
 
     def require_memory(self, manifolds: Sequence[Manifold]) -> None:
         """Refuse manifolds that no worker could prepare."""
@@ -94,7 +94,7 @@ class Scorer:
         return da.concatenate([self._score(alm, group) for group in groups], axis=1)
 
     def _prepared(self, manifold: Manifold) -> Delayed:
-        inputs = self._shared, manifold, self._filters
+        inputs = self._shared, manifold, self.filters
         name = f"prepare-likelihood-{tokenize(inputs)}"
         return dask.delayed(type(self.method).prepared)(*inputs, dask_key_name=name)
 
@@ -104,7 +104,7 @@ class Scorer:
             ("sample", "manifold"),
             *(self._shared, None),
             *(alm, dimensions(self.likelihood.fields)),
-            *itertools.chain.from_iterable((each, None) for each in [self._filters, *prepared]),
+            *itertools.chain.from_iterable((each, None) for each in [self.filters, *prepared]),
             new_axes={"manifold": len(prepared)},
             concatenate=True,
             meta=np.empty((0, 0), self.method.dtype),

@@ -18,9 +18,8 @@ from ..skies.instrument.observe import observe, response_of
 from ..skies.instrument.response import describe
 from ..skies.rotate import rotate
 from ..skies.simulate import simulate
-from ..sphere import harmonics
 from .evidence import checked_tolerance
-from .fit import checked_alm, confirmed_scores, fit_test, hypothesis_for, lazy_spectra
+from .fit import checked_alm, confirmed_scores, fit_test, hypothesis_for, lazy_spectra, spectrum_variables
 from .goodness import FitTest, Hypothesis
 from .likelihood import TOLERANCE, SkyLikelihood
 from .methods import Sampling, Scan
@@ -140,14 +139,8 @@ class SearchPlan:
         places, place_of_sky = np.unique(best, return_inverse=True)
         hypotheses = [self.cover, *(replace(self.cover, manifold=self.manifolds[place]) for place in places)]
         of_cover, *of_sizes = dask.compute(*(dask.delayed(each.p_value)(spectra) for each in hypotheses))
-        by_field = np.einsum("sffl->sfl", spectra)[..., harmonics.LMIN :]
-        fit = {
-            "spectrum": (("sample", "field", "ell"), by_field, {"units": "uK^2"}),
-            "fit_p_value": ("sample", of_cover),
-            "best_fit_p_value": ("sample", np.array(of_sizes)[place_of_sky, np.arange(len(best))]),
-        }
-        axes = {"field": list(self.cover.fields), "ell": np.arange(harmonics.LMIN, self.cover.lmax + 1)}
-        return xr.Dataset(_variables(self.attrs["statistic"], **scores) | fit, self.coords | axes, self.attrs)
+        fit = spectrum_variables(spectra, of_cover, np.array(of_sizes)[place_of_sky, np.arange(len(best))])
+        return xr.Dataset(_variables(self.attrs["statistic"], **scores), self.coords, self.attrs).merge(fit)
 
 
 def plan_search(

@@ -1,5 +1,6 @@
 """Rotations and reflections of real vectors, and the symmetries among them that act most simply."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from .turns import SIGN_FLIPS, turn_about_z
 
 _ORDERS = (12, 6, 4, 3, 2, 1)  # a lattice allows 6, 4, 3 and 2; 12 holds them all, and stands for any turn
 _GENERIC_DIRECTION = np.array([np.pi, np.e / 2, np.euler_gamma])  # one that no lattice singles out
+_ON_THE_AXIS = 1e-12
 _SAME_HEIGHT = 1e-9  # of the largest coordinate
 
 
@@ -28,11 +30,27 @@ def _inverted(skies: Array, which: Any) -> Array:
 
 def turn_by(skies: Array, turn: Floats) -> Array:
     """Real vectors (n, field, real) after an orthogonal map: T′(n) = T(turnᵀ n)."""
+    return turning(turn)(skies)
+
+
+def turning(turn: Floats) -> Callable[[Array], Array]:
+    """`turn_by` as a function of the skies alone."""
+    if abs(turn[2, :2]).max() < _ON_THE_AXIS:
+        return functools.partial(_turned_about_z, turn=turn)
     reflects = np.linalg.det(turn) < 0
-    rotation = -turn if reflects else turn
-    if not np.allclose(rotation, np.eye(3), rtol=0, atol=1e-12):
-        skies = rotate_real(skies, matrix_to_euler(rotation))
-    return _inverted(skies, reflects)
+    angles = matrix_to_euler(-turn if reflects else turn)
+    return lambda skies: _inverted(rotate_real(skies, angles), reflects)
+
+
+def _turned_about_z(skies: Array, turn: Floats) -> Array:
+    """A map that keeps the z axis is y → ±y, z → ±z and a turn about z, which only mixes m with −m."""
+    ell, m = real_lm(math.isqrt(skies.shape[-1] + LMIN**2) - 1)
+    flips_y, flips_z = turn[0, 0] * turn[1, 1] < turn[0, 1] * turn[1, 0], turn[2, 2] < 0
+    signs = 1 - 2 * ((flips_y & (m < 0)) ^ (flips_z & ((ell + m) % 2 == 1)))
+    phases, opposite = m * math.atan2(turn[1, 0], turn[0, 0]), np.arange(len(m)) - 2 * m
+    turned = skies * (signs * np.cos(phases)).astype(skies.dtype)
+    turned -= np.take(skies, opposite, axis=-1) * (signs[opposite] * np.sin(phases)).astype(skies.dtype)
+    return turned
 
 
 def unturn(skies: Array, angles: Floats, mirrored: Any = False) -> Array:

@@ -1,6 +1,7 @@
 """The simplest orthogonal maps, as matrices."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -14,3 +15,9 @@ def turn_about_z(degrees: float) -> Floats:
     from scipy.special import cosdg, sindg  # exact at right angles
 
     return np.array([[cosdg(degrees), -sindg(degrees), 0], [sindg(degrees), cosdg(degrees), 0], [0, 0, 1]])
+
+
+def direction_of(vector: Floats) -> tuple[float, float]:
+    """Its longitude, from 0 to 360, and its latitude, in degrees."""
+    x, y, z = vector
+    return math.degrees(math.atan2(y, x)) % 360, math.degrees(math.atan2(z, math.hypot(x, y)))

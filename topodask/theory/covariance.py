@@ -15,7 +15,7 @@ from ..geometry.groups import Group
 from ..geometry.manifolds import Manifold
 from ..sphere.blocks import BlockMatrix
 from ..sphere.harmonics import LMIN, real_index, real_lm, real_size
-from ..sphere.symmetry import AxialSymmetry, turn_by
+from ..sphere.symmetry import AxialSymmetry, turning
 from . import ewald
 from .pairs import PairFunctions
 
@@ -160,8 +160,9 @@ def _assemble(group: Group, transfer: Transfer, terms: Iterable[Term]) -> BlockM
             np.arange(field_count)[:, None] * field_size + np.arange(real_size(functions.lmax))
         ).ravel()
         members = [np.flatnonzero(block_of[columns] == number) for number in range(len(blocks))]
+        turned = turning(rotation.T)
         for field, ell, strip in functions.strips():
-            source = turn_by(strip, rotation.T).reshape(len(strip), -1)
+            source = turned(strip).reshape(len(strip), -1)
             rows = field * field_size + real_index(ell, np.arange(-ell, ell + 1))
             for number, block in enumerate(blocks):
                 mine = np.flatnonzero(block_of[rows] == number)

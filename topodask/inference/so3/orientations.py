@@ -23,7 +23,7 @@ from ...sphere.rotation import compose, rotate_real
 from ...sphere.symmetry import AxialSymmetry, turn_by, unturn
 from .biposh import batches, coupling
 from .peaks import log_mean_exp
-from .wigner import EulerGrid, euler_grid
+from .wigner import POINTS_PER_WAVE, EulerGrid, euler_grid
 
 MAX_ORIENTATION_LMAX = 60
 
@@ -31,6 +31,7 @@ MAX_ORIENTATION_LMAX = 60
 # Any angles serve that no manifold singles out.
 OFF_THE_POLE = np.array([0.7, 0.9, 0.4])
 
+_COARSE = 1.3  # points in the shortest wave
 _PROBES = 4  # random skies on which a symmetry must keep the form's value,
 _PROBE_TOLERANCE = 1e-6  # to within this, where each coefficient adds about 1
 _LEAST_PROBE_SCALE = 1e-9  # of the largest, so that a row of mere rounding errors is not magnified
@@ -82,6 +83,10 @@ class Template:
             weighted.append((kept.reshape(len(part), 2 * kept.shape[1]).T * weights).astype(np.float32))
         return weighted
 
+    def grid(self, *, coarse: bool = False) -> EulerGrid:
+        """Where its scans lie. A `coarse` grid serves only to propose orientations near low peaks."""
+        return euler_grid(2 * self.lmax, *self.symmetry, _COARSE if coarse else POINTS_PER_WAVE)
+
     def scans(self, skies: Bipolar, grid: EulerGrid) -> Iterator[Singles]:
         """The form less its offset on the `grid`: for each sky, and after it for its mirror image if chiral.
 
@@ -112,14 +117,14 @@ def average_over_orientations(skies: Array, templates: Sequence[Template]) -> Or
     for rows in batches(skies):
         turned = bipolar_coefficients(rotate_real(skies[rows], OFF_THE_POLE), lmax, parities)
         for column, template in enumerate(templates):
-            for target, values in zip(result, _average(skies[rows], turned, template), strict=True):
+            for target, values in zip(result, average_of(skies[rows], turned, template), strict=True):
                 target[rows, column] = values
     return result
 
 
-def _average(skies: Array, turned: Bipolar, template: Template) -> Orientations:
+def average_of(skies: Array, turned: Bipolar, template: Template) -> Orientations:
     """One template's results for skies (n, field, real), whose coefficients off the pole are `turned`."""
-    grid = euler_grid(2 * template.lmax, *template.symmetry)
+    grid = template.grid()
     hands = 2 if template.chiral else 1
     found = np.array([log_mean_exp(values, grid) for values in template.scans(turned, grid)])
     log_means, errors, heights, *best_angles = found.T.reshape(-1, len(skies), hands)  # each (sky, hand)

@@ -97,9 +97,11 @@ class EulerGrid:
 
 
 @functools.lru_cache(maxsize=16)
-def euler_grid(degree: int, order: int, axis: int | None) -> EulerGrid:
+def euler_grid(
+    degree: int, order: int, axis: int | None, points_per_wave: float = POINTS_PER_WAVE
+) -> EulerGrid:
     """The grid, shared by the functions of one symmetry."""
-    return EulerGrid(degree, order, axis)
+    return EulerGrid(degree, order, axis, points_per_wave)
 
 
 def _cos_and_sin(angles: Array, axis: int) -> Singles:

@@ -1,0 +1,1 @@
+"""The posterior over a family's shapes, observers and orientations."""

@@ -1,0 +1,182 @@
+"""The mean of a Bayes factor over a prior's unit cube: Eqs. 23 to 25 of docs/methods.md.
+
+A plain mean serves while the draws weigh alike. Otherwise the proposal adapts, as in population Monte Carlo
+(Cappé et al. 2004; Cornuet et al. 2012). The sampler only says which points it wants and is told what they
+weigh, so any number of them can share one cluster, and can be replayed from a journal.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from ...aliases import Floats, Integers
+from ..so3.importance import log_mean_variance
+from .mixture import Mixture
+from .weighing import FAINT, Weighed
+
+HINT = 3.0
+"""A guide above this may be the foot of a peak, so it is followed up."""
+
+_MOST_TIMES_FOR_STRENGTH = 16
+_MOST_TIMES_PLAIN = 6  # a plain mean that would need so many times the least draws gives way
+_DRAWS_A_ROUND = 2  # in units of `Effort.draws`
+_EFFECTIVE, _EFFECTIVE_A_DIMENSION = 10, 2  # the draws that a proposal is fitted to
+_BURN_IN = 1 / 3  # of the rounds that were fitted to the posterior itself
+
+# The path of Eq. 25, as the exponents of the guide and of the Bayes factor over the guide.
+_GUIDE_POWERS, _BRIDGE_POWERS = np.geomspace(1e-8, 1, 120), np.geomspace(1e-8, 1, 120)
+_PATH = np.array(
+    [(0, 0), *((power, 0) for power in _GUIDE_POWERS), *((1, power) for power in _BRIDGE_POWERS)]
+)
+
+
+class Effort(NamedTuple):
+    """The standard error of ln B to reach, and the least and the most draws for a family."""
+
+    tolerance: float
+    draws: int
+    max_draws: int
+
+
+class Outcome(NamedTuple):
+    weighed: list[Weighed]  # every draw, in order
+    plain: int  # so many, at the start, are from the prior itself
+    counted: Integers  # those that the result comes from,
+    log_weights: Floats  # and their weights, whose mean is B
+    error: float  # of ln B
+    sampling_variance: float  # the part of its square that more draws would lower
+    converged: bool
+
+
+Exploration = Generator[Floats, Sequence[Weighed], Outcome]
+"""It yields points (n, parameter), and is sent what they weigh."""
+
+
+def explore(dimensions: int, effort: Effort, rng: np.random.Generator) -> Exploration:
+    history = _History(dimensions)
+    needs_more = yield from _from_the_prior(history, effort, rng)
+    outcome = history.outcome(np.arange(history.plain), effort.tolerance, is_settled=not needs_more)
+    settled: list[Integers] = []
+    while needs_more and len(history) < effort.max_draws:
+        weights, is_the_posterior = history.furthest_weights()
+        mixture = Mixture(history.points, weights, rng, is_seeking=not is_the_posterior)
+        points = mixture.draw(min(_DRAWS_A_ROUND * effort.draws, effort.max_draws - len(history)), rng)
+        latest = history.add(points, (yield points), mixture)
+        settled = [*settled, latest] if is_the_posterior else []
+        counted = np.concatenate(
+            settled[int(_BURN_IN * len(settled)) :] or [np.arange(history.plain, len(history))]
+        )
+        outcome = history.outcome(
+            counted, effort.tolerance, is_settled=bool(settled) and history.furthest_weights()[1]
+        )
+        needs_more = not outcome.converged
+    return outcome
+
+
+def _from_the_prior(
+    history: "_History", effort: Effort, rng: np.random.Generator
+) -> Generator[Floats, Sequence[Weighed], bool]:
+    """Sobol's points, until their plain mean is good or hopeless. Returns whether more is needed."""
+    from scipy.stats import qmc
+
+    dimensions = history.points.shape[1]
+    points = qmc.Sobol(max(dimensions, 1), seed=rng).random_base2(math.ceil(math.log2(effort.max_draws)))
+    wanted = effort.draws
+    while True:
+        batch = points[len(history) : min(wanted, effort.max_draws), :dimensions]
+        history.add(batch, (yield batch), None)
+        count, log_ratios = len(history), history.column("log_ratio")
+        if not (is_possible := np.isfinite(log_ratios)).any():
+            return False
+        # The more a manifold can tell, the narrower is its peak.
+        times = np.clip(history.column("strength")[is_possible] / FAINT, 0, _MOST_TIMES_FOR_STRENGTH).mean()
+        least = math.ceil(effort.draws * max(times, 1)) if dimensions else effort.draws
+        needed = (
+            count
+            * history.outcome(np.arange(count), effort.tolerance).sampling_variance
+            / effort.tolerance**2
+        )
+        has_a_lead = (
+            dimensions > 0 and history.column("guide").max() > HINT and not history.furthest_weights()[1]
+        )
+        if count >= max(least, needed) and not has_a_lead:
+            return False
+        is_hopeless = dimensions > 0 and count >= least and (has_a_lead or needed > _MOST_TIMES_PLAIN * least)
+        if is_hopeless or count >= effort.max_draws:
+            return True
+        wanted = math.ceil(min(max(least, needed, count + effort.draws / 3), max(least, 2 * count)))
+
+
+class _History:
+    """All draws so far, with the density there of their own proposal, and of all proposals together."""
+
+    def __init__(self, dimensions: int) -> None:
+        self.points, self.plain = np.empty((0, dimensions)), 0
+        self.weighed: list[Weighed] = []
+        self._rounds: list[tuple[int, Mixture]] = []
+        self._own_density, self._summed_density = np.empty(0), np.empty(0)
+
+    def __len__(self) -> int:
+        return len(self.weighed)
+
+    def column(self, name: str) -> Floats:
+        return np.array([getattr(each, name) for each in self.weighed])
+
+    def add(self, points: Floats, weighed: Sequence[Weighed], mixture: Mixture | None) -> Integers:
+        """Returns the new draws' places. Those of the prior, with no `mixture`, come first."""
+        places = len(self) + np.arange(len(points))
+        if mixture is None:
+            self.plain += len(points)
+            self._own_density, self._summed_density = (
+                np.ones(self.plain),
+                np.full(self.plain, float(self.plain)),
+            )
+        else:
+            self._rounds.append((len(points), mixture))
+            at_earlier = self._summed_density + len(points) * mixture.density(self.points)
+            at_new = self.plain + sum(count * each.density(points) for count, each in self._rounds)
+            self._summed_density = np.append(at_earlier, at_new)
+            self._own_density = np.append(self._own_density, mixture.density(points))
+        self.points, self.weighed = np.vstack([self.points, points]), [*self.weighed, *weighed]
+        return places
+
+    def furthest_weights(self) -> tuple[Floats, bool]:
+        """Weights for the last stage of the path that enough draws describe, and whether that is its end."""
+        guides, log_ratios = self.column("guide"), self.column("log_ratio")
+        is_possible = np.isfinite(log_ratios)
+        terms = np.stack([guides[is_possible], log_ratios[is_possible] - guides[is_possible]])
+        by_stage = softmax(_PATH @ terms - np.log(self._summed_density[is_possible]), axis=1)
+        enough = _EFFECTIVE + _EFFECTIVE_A_DIMENSION * self.points.shape[1]
+        reached = np.logical_and.accumulate(1 / np.square(by_stage).sum(axis=1) >= enough)
+        weights = np.zeros(len(self))
+        weights[is_possible] = by_stage[max(reached.sum() - 1, 0)]
+        return weights, bool(reached[-1])
+
+    def outcome(self, counted: Integers, tolerance: float, *, is_settled: bool = True) -> Outcome:
+        """From these draws, each weighed against its own proposal, which was fixed before it was drawn."""
+        log_ratios = self.column("log_ratio")
+        # The prior is that of the possible shapes.
+        is_possible = np.isfinite(log_ratios[: self.plain])
+        if not is_possible.any():
+            return Outcome(self.weighed, self.plain, counted[:0], np.empty(0), math.inf, 0, False)
+        log_weights = log_ratios[counted] - np.log(self._own_density[counted])
+        if counted[-1] < self.plain:
+            counted, log_weights, variance = counted[is_possible], log_weights[is_possible], 0.0
+        else:
+            log_weights -= math.log(is_possible.mean())
+            variance = (1 / is_possible.mean() - 1) / self.plain
+        sampling = log_mean_variance(log_weights) if len(counted) > 1 else 1.0
+        numerical = softmax(log_weights) @ self.column("error")[counted]
+        error = math.sqrt(variance + sampling + numerical**2)
+        return Outcome(
+            self.weighed,
+            self.plain,
+            counted,
+            log_weights,
+            error,
+            sampling,
+            is_settled and sampling <= tolerance**2,
+        )

@@ -1,0 +1,110 @@
+"""The families that a user's `prior` names, each with its label."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError, brief, one_of
+from ...files import digest
+from ...geometry.default_priors import default_priors
+from ...geometry.manifolds import CUSTOM, Manifold
+from ...sections import within
+from ..prior import Prior
+
+MAX_FAMILIES = 100
+_PROBES = 8
+
+Description = str | Manifold | Mapping[str, Any]
+Priors = Description | Sequence[Description]
+
+
+@dataclass(frozen=True)
+class Family:
+    label: str
+    description: Mapping[str, Any]
+    prior: Prior
+
+    @functools.cached_property
+    def key(self) -> int:
+        """It depends on the description alone, so that a family's draws do not depend on its company."""
+        return int(digest(self.description)[:15], 16)
+
+    def at(self, point: Any) -> tuple[Manifold | None, float]:
+        """The manifold, if it is possible, and the amplitude at a point of the unit cube."""
+        arguments = self.prior.arguments(self.prior.transform(point))
+        return arguments["manifold"], arguments.get("amplitude", 1.0)
+
+    @functools.cached_property
+    def probes(self) -> list[Manifold]:
+        """A few of its manifolds, on which to check what it needs."""
+        points = np.random.default_rng(0).random((_PROBES, len(self.prior.names)))
+        return list(dict.fromkeys(space for space, _ in map(self.at, points) if space))
+
+
+def families_of(prior: Priors) -> list[Family]:
+    """From one prior, a list of them, or a mapping from labels to them."""
+    if isinstance(prior, Mapping) and _is_labelled(prior):
+        given: list[tuple[str | None, Any]] = [(str(label), each) for label, each in prior.items()]
+    else:
+        listed = prior if isinstance(prior, list | tuple) else [prior]
+        given = [
+            (None, each) for entry in listed for each in (default_priors() if _is_all(entry) else [entry])
+        ]
+    if not 1 <= len(given) <= MAX_FAMILIES:
+        raise InputError(f"prior must hold from 1 to {MAX_FAMILIES} families, not {len(given):,}")
+    families: dict[str, Family] = {}
+    for label, entry in given:
+        description = _described(entry)
+        name = description.get("name", CUSTOM)
+        label = _unused(label or (name if isinstance(name, str) else "mixture"), families)
+        with within(f"prior of {label}"):
+            families[label] = Family(label, description, Prior(description, folded=True))
+            if any(space.is_cover for space in families[label].probes):
+                raise InputError("E18 is what every family is compared with, and cannot be in one")
+    return list(families.values())
+
+
+def _is_all(entry: Any) -> bool:
+    return isinstance(entry, str) and entry.strip().casefold() == "all"
+
+
+def _is_labelled(prior: Mapping[str, Any]) -> bool:
+    """Whether its values are whole priors. Otherwise it is one, even if it has forgotten its name."""
+    if {"name", "generators"} & set(prior):
+        return False
+    return all(
+        isinstance(each, str | Manifold) or (isinstance(each, Mapping) and {"name", "generators"} & set(each))
+        for each in prior.values()
+    )
+
+
+def _described(entry: Any) -> dict[str, Any]:
+    """As plain values, without the keys that say nothing here."""
+    if isinstance(entry, str):
+        defaults = default_priors()
+        return defaults[one_of("prior", entry, defaults)]
+    if isinstance(entry, Manifold):
+        return entry.to_dict()
+    if not isinstance(entry, Mapping) or not {"name", "generators"} & set(entry):
+        raise InputError(
+            f"a prior must be 'all', a topology's name, or a mapping with its \"name\", not {brief(entry)}"
+        )
+    if "orientation" in entry:
+        one_of("orientation", entry["orientation"], ["uniform"])
+    kept = {key: value for key, value in entry.items() if key not in ("draws", "orientation")}
+    return dict(json.loads(json.dumps(kept, default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise InputError(f"a prior holds numbers, names, lists and mappings, not {brief(value)}")
+    return value.tolist()
+
+
+def _unused(label: str, taken: Mapping[str, Any]) -> str:
+    numbered = (label if number == 1 else f"{label} ({number})" for number in range(1, len(taken) + 2))
+    return next(each for each in numbered if each not in taken)

@@ -1,0 +1,81 @@
+"""Where to draw next in the unit cube: Gaussians fitted to the heaviest points, and the prior itself."""
+
+import math
+
+import numpy as np
+
+from ...aliases import Array, Floats
+
+_PRIOR_SHARE = 0.1  # it keeps the weights bounded, and goes on looking for other peaks
+_CENTRES = 100  # drawn by weight, so that the heaviest repeat
+_NEIGHBOURS_A_DIMENSION, _LEAST_SHARE_OF_NEIGHBOURS = 3, 0.3
+_LEAST_WIDTH = 1e-7  # priors round their values to 1e-9
+_PILOT_DRAWS = 10_000  # which measure the Gaussians' share within the cube
+
+# The kinds of Gaussian, as (share, factor on the width). All are tuned.
+_OF_ALL, _OF_NEIGHBOURS = (0.4, 1.1), (0.45, 1.2)
+_ON_A_POINT = (0.1, 0.4), (0.05, 0.12)
+
+
+class Mixture:
+    """Fitted to weighted `points`: to them all, and to each one's neighbours, so as to follow ridges.
+
+    While it `is_seeking`, narrow Gaussians on the points themselves try for peaks that are yet unresolved.
+    """
+
+    def __init__(
+        self, points: Floats, weights: Floats, rng: np.random.Generator, *, is_seeking: bool
+    ) -> None:
+        evenly = (np.arange(_CENTRES) + rng.random()) / _CENTRES
+        chosen, counts = np.unique(
+            np.searchsorted(np.cumsum(weights), evenly * weights.sum()), return_counts=True
+        )
+        centres, masses = points[chosen], counts / _CENTRES
+        whole = _fitted(points[None], weights[None])
+        near = _neighbours(centres, whole[1][0])
+        means, factors = _fitted(centres[near], masses[near])
+        kinds = [(*_OF_ALL, np.ones(1), *whole), (*_OF_NEIGHBOURS, masses, means, factors)]
+        kinds += [(*each, masses, centres, factors) for each in _ON_A_POINT if is_seeking]
+        parts = [(share * mass, mean, width * factor) for share, width, mass, mean, factor in kinds]
+        shares, self._means, self._factors = map(np.concatenate, zip(*parts, strict=True))
+        self._shares, self._inverses = shares / shares.sum(), np.linalg.inv(self._factors).swapaxes(1, 2)
+        inside = _is_inside(self._from_gaussians(_PILOT_DRAWS, rng)).mean()
+        volumes = np.prod(math.sqrt(2 * math.pi) * np.einsum("kii->ki", self._factors), axis=1)
+        self._heights = (1 - _PRIOR_SHARE) * self._shares / volumes / inside
+
+    def _from_gaussians(self, count: int, rng: np.random.Generator) -> Floats:
+        chosen = rng.choice(len(self._means), count, p=self._shares)
+        normals = rng.standard_normal((count, self._means.shape[1]))
+        return self._means[chosen] + np.einsum("nij,nj->ni", self._factors[chosen], normals)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        points = rng.random((count, self._means.shape[1]))
+        left = np.flatnonzero(rng.random(count) >= _PRIOR_SHARE)
+        while len(left):
+            points[left] = self._from_gaussians(len(left), rng)
+            left = left[~_is_inside(points[left])]
+        return points
+
+    def density(self, points: Floats) -> Floats:
+        whitened = (points - self._means[:, None]) @ self._inverses  # (Gaussian, point, axis)
+        return _PRIOR_SHARE + self._heights @ np.exp(-np.einsum("kni,kni->kn", whitened, whitened) / 2)
+
+
+def _is_inside(points: Floats) -> Array:
+    return np.all((points >= 0) & (points < 1), axis=1)
+
+
+def _fitted(groups: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The mean of each group (group, point, axis), and Cholesky's factor of its covariance."""
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    means = np.einsum("gp,gpi->gi", weights, groups)
+    offsets = groups - means[:, None]
+    covariances = (offsets * weights[..., None]).swapaxes(1, 2) @ offsets
+    return means, np.linalg.cholesky(covariances + _LEAST_WIDTH**2 * np.eye(groups.shape[-1]))
+
+
+def _neighbours(centres: Floats, factor: Floats) -> Array:
+    """The places of each centre's nearest, as (centre, neighbour), in the metric of all."""
+    whitened = np.linalg.solve(factor, centres.T).T
+    count = max(_NEIGHBOURS_A_DIMENSION * (len(factor) + 1), round(_LEAST_SHARE_OF_NEIGHBOURS * len(centres)))
+    return np.square(whitened - whitened[:, None]).sum(axis=-1).argsort(axis=1, kind="stable")[:, :count]
