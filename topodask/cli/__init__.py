@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..errors import TopodaskError
-from . import clusters, covariance, process, skies, studies
+from . import clusters, covariance, process, search, skies, studies
 
 
 class _Commands(click.Group):
@@ -28,7 +28,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack ℓ
 
 
-for _command in (*clusters.COMMANDS, *covariance.COMMANDS, *skies.COMMANDS, *studies.COMMANDS):
+for _command in (
+    *clusters.COMMANDS,
+    *covariance.COMMANDS,
+    *search.COMMANDS,
+    *skies.COMMANDS,
+    *studies.COMMANDS,
+):
     main.add_command(_command)
 
 

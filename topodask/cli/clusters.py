@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from ..errors import InputError
+from . import search
 
 
 @click.group()
@@ -75,8 +76,9 @@ def stop(name: str) -> None:
     click.echo(f"Stopped cluster {name}." if was_running else f"Cluster {name} was not running.")
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("study")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="")
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The study's folder.")
 @click.option("--cluster", default="slurm", help="A cluster profile or a running scheduler.")
 @click.option("--priority", default=0, help="On a shared scheduler, a higher one goes first.")
@@ -85,6 +87,7 @@ def stop(name: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Print the job scripts and submit nothing.")
 def submit(
     study: str,
+    arguments: tuple[str, ...],
     out: Path,
     cluster: str,
     priority: int,
@@ -92,14 +95,24 @@ def submit(
     after: tuple[str, ...],
     dry_run: bool,
 ) -> None:
-    """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number."""
+    """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number.
+
+    `topodask submit search MAP ...` queues a search.
+    """
     from ..cluster import submit as batch
     from ..resources import Capacity
     from ..study.plan import plan_study
 
     # A refusal should come now, and not after the wait in the queue.
-    plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))
-    script = batch.batch_script(study, out, cluster, begin=begin, after=after, priority=priority)
+    if context := search.parsed(study, arguments, out):
+        if priority:
+            raise InputError("--priority is for studies, and a search has none")
+        search.job_of(context)
+        command = search.command_line(context)
+    else:
+        plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))
+        command = batch.run_command(study, priority)
+    script = batch.batch_script(command, out, cluster, begin=begin, after=after)
     if dry_run:
         click.echo(script, nl=False)
         for pool, text in batch.worker_scripts(out, cluster).items():

@@ -1,111 +1,14 @@
-"""`search`, `predict` and `export`."""
+"""`predict` and `export`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..errors import InputError, real_number, whole_number
-from .covariance import read_cosmology
-from .process import give_workers_a_head_start
+from ..errors import InputError, whole_number
 from .reading import given, reading_options
 
 _PATH = click.Path(path_type=Path)
-
-
-@click.command()
-@click.argument("sky", metavar="MAP", type=_PATH)
-@reading_options
-@click.option("--lmax", default=30, help="From 2 to 60.")
-@click.option("--fields", default="T", help="T, or TE for a map with Q and U.")
-@click.option("--manifold", "topology", default="E1", help="E1 to E17. The size is its L.")
-@click.option(
-    "--set", "shape", multiple=True, metavar="NAME=VALUE", help="Hold one of its parameters, as beta=70."
-)
-@click.option(
-    "--observer", nargs=3, type=float, metavar="X Y Z", help="The observer's position, in units of L."
-)
-@click.option("--sizes", default="0.8:1.09:30", help="FIRST:LAST:COUNT, or a list such as 0.9,1,1.05.")
-@click.option(
-    "--simulations", metavar="INTEGER", help="Of the covering space.  [default: 1000 if masked, or 0]"
-)
-@click.option("--seed", default=0, help="Of the simulations.")
-@click.option("--cosmology", type=_PATH, help="A CAMB .ini file, or YAML.  [default: Planck 2018]")
-@click.option("--out", default="search", type=_PATH, help="The folder for the report.")
-@click.option("--overwrite", is_flag=True, help="Replace the results in that folder.")
-@click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
-def search(
-    sky: Path,
-    topology: str,
-    shape: tuple[str, ...],
-    observer: tuple[float, ...] | None,
-    sizes: str,
-    simulations: Any,
-    seed: int,
-    cosmology: Path | None,
-    out: Path,
-    overwrite: bool,
-    cluster: str,
-    **reading: Any,
-) -> None:
-    """Search a HEALPix MAP for a topology over a range of sizes, and write a report.
-
-    \b
-      topodask search COM_CMB_IQU-smica_2048_R3.00_full.fits --fwhm 5 --mask mask.fits
-    """
-    give_workers_a_head_start(cluster)
-    import dask
-    from distributed import progress
-
-    from ..cluster.connect import connect
-    from ..geometry.manifolds import Manifold
-    from ..inference.search import plan_search
-    from ..report.search_files import claimed, require_room, write_search
-    from ..skies.io.read import read_sky
-
-    if wrong := [
-        entry for entry in shape if "=" not in entry or entry.split("=")[0] in ("L", "name", "unit")
-    ]:
-        raise InputError(f"--set takes a parameter other than L, as in beta=70, not {wrong[0]!r}")
-    held = dict(entry.split("=", 1) for entry in shape)
-
-    def family(size: float) -> Manifold:
-        place = [size * x for x in observer or (0, 0, 0)]
-        return Manifold.from_dict({"name": topology, "L": size, "observer": place, **held})
-
-    require_room(out, overwrite=overwrite)
-    grid, model = _sizes(sizes), read_cosmology(cosmology)
-    skies = read_sky(sky, **given(reading))
-    if skies.sizes["sample"] > 1:
-        raise InputError(f"{sky} holds {skies.sizes['sample']:,} skies, and a report is of one")
-    # Bad input is refused here, before a cluster starts.
-    plan = plan_search(skies, family, grid, simulations=simulations, seed=seed, cosmology=model)
-    with connect(cluster) as client:
-        spectra = plan.test_fit()
-        with claimed(out, overwrite=overwrite):
-            click.echo(f"Dashboard: {client.dashboard_link}", err=True)
-            (running,) = dask.persist(plan.scores)
-            if sys.stdout.isatty():
-                progress(running, notebook=False)
-            (scores,) = dask.compute(running)
-            result = plan.result(scores, spectra)
-            conclusions = write_search(skies, result, family, model, out)
-    for line in conclusions:
-        click.echo(line)
-    click.echo(f"Report: {out / 'report.html'}")
-
-
-def _sizes(text: str) -> list[float]:
-    from ..inference.search import MAX_SIZES
-
-    if ":" not in text:
-        return sorted({real_number("--sizes", word, positive=True) for word in text.split(",")})
-    if len(words := text.split(":")) != 3:
-        raise InputError(f"--sizes must be FIRST:LAST:COUNT or a list with commas, not {text!r}")
-    first, last = (real_number("--sizes", word, positive=True) for word in words[:2])
-    count = whole_number("COUNT of --sizes FIRST:LAST:COUNT", words[2], 2, MAX_SIZES)
-    return sorted({round(first + (last - first) * step / (count - 1), 10) for step in range(count)})
 
 
 @click.command()
@@ -201,4 +104,4 @@ def export(
     click.echo(f"Wrote {skies.sizes['sample']:,} skies to {write(skies, out, format=kind, nside=nside)}")
 
 
-COMMANDS = [search, predict, export]
+COMMANDS = [predict, export]

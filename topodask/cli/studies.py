@@ -6,6 +6,7 @@ import click
 
 from ..errors import InputError, one_of
 from ..study.presets import PRESETS
+from . import search
 from .process import give_workers_a_head_start
 
 _PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
@@ -35,14 +36,16 @@ def init(name: str | None, out: Path | None) -> None:
             click.echo(f"Wrote {target}")
 
 
-@click.command(epilog=_PRESETS_HELP)
+@click.command(epilog=_PRESETS_HELP, context_settings={"ignore_unknown_options": True})
 @click.argument("study")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="")
 @click.option("--out", type=click.Path(path_type=Path), help="The study's folder, to leave out what is done.")
 @click.option("--cluster", help="The cluster profile to size it for.  [default: local]")
-def plan(study: str, out: Path | None, cluster: str | None) -> None:
+def plan(study: str, arguments: tuple[str, ...], out: Path | None, cluster: str | None) -> None:
     """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time.
 
     It refuses what `run` would. With --out or --cluster, a study that would not fit there is an error too.
+    `topodask plan search MAP ...` sizes a search.
     """
     from rich.table import Table
 
@@ -53,6 +56,9 @@ def plan(study: str, out: Path | None, cluster: str | None) -> None:
     from ..wording import duration, size_text
 
     profile = load_profile(cluster or "local")
+    if context := search.parsed(study, arguments, out):
+        click.echo("\n".join(search.job_of(context).summary(capacity(profile))))
+        return
     sized = plan_study(study, out, capacity=capacity(profile))
     table = Table("Stage", box=None, pad_edge=False)
     for heading in ["Skies", "Memory", "Disk", "CPU time"]:
@@ -104,16 +110,18 @@ def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 def status(folder: Path) -> None:
-    """Show how far the study in FOLDER has come."""
+    """Show how far the study or the search in FOLDER has come."""
     from ..cluster.submit import queue_lines
+    from ..report.search_folder import progress_lines
     from ..study.folder import StudyFolder
     from ..study.status import study_status
 
     queue = queue_lines(folder)
-    not_started = queue and StudyFolder(folder).manifest() is None
-    click.echo("\n".join(["The study has not started."] if not_started else study_status(folder).lines()))
-    for line in queue:
-        click.echo(line)
+    lines = progress_lines(folder)
+    if not lines:
+        not_started = queue and StudyFolder(folder).manifest() is None
+        lines = ["The study has not started."] if not_started else study_status(folder).lines()
+    click.echo("\n".join([*lines, *queue]))
 
 
 COMMANDS = [init, plan, run, status]

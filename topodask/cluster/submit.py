@@ -13,16 +13,19 @@ from .settings import ClusterError
 from .targets import Running, find_target
 
 
+def run_command(study: str, priority: int = 0) -> list[str]:
+    """The arguments of `topodask` that run a study, for `batch_script`."""
+    return ["run", _absolute(study), *([f"--priority={priority}"] if priority else [])]
+
+
+def _absolute(name: str) -> str:
+    return str(Path(name).absolute()) if Path(name).is_file() else name
+
+
 def batch_script(
-    study: str,
-    out: Path,
-    cluster: str,
-    *,
-    begin: str | None = None,
-    after: Sequence[str] = (),
-    priority: int = 0,
+    command: Sequence[str], out: Path, cluster: str, *, begin: str | None = None, after: Sequence[str] = ()
 ) -> str:
-    """The job script that runs `study` in `out`, no sooner than `begin` and once the jobs `after` pass."""
+    """The job script that runs a `command` in `out`, from `begin` on and once the jobs `after` pass."""
     from .scripts import driver_script
 
     target = find_target(cluster)
@@ -38,12 +41,8 @@ def batch_script(
         jobs = ":".join(str(whole_number("--after", job, 1)) for job in after)
         directives += [f"--dependency=afterok:{jobs}", "--kill-on-invalid-dep=yes"]
 
-    def absolute(name: str) -> str:
-        return str(Path(name).absolute()) if Path(name).is_file() else name
-
-    arguments = ["run", absolute(study), "--out", str(out.absolute())]
-    arguments += ["--cluster", absolute(cluster) if isinstance(target, Running) else str(target)]
-    arguments += [f"--priority={priority}"] if priority else []
+    arguments = [*command, "--out", str(out.absolute())]
+    arguments += ["--cluster", _absolute(cluster) if isinstance(target, Running) else str(target)]
     return driver_script(profile.driver, ClusterFolder.of_study(out), _logs(out), arguments, directives)
 
 

@@ -92,6 +92,7 @@ def posterior(
     plan = plan_posterior(
         sky, prior, seed=seed, tolerance=tolerance, draws=draws, max_draws=max_draws, cosmology=cosmology
     )
+    plan.test_fit()
     return plan.run(None if checkpoint is None else Path(checkpoint).expanduser())
 
 
@@ -134,8 +135,7 @@ class PosteriorPlan:
     def run(
         self, checkpoint: Path | None, on_progress: Callable[[int, int], None] = lambda *_: None
     ) -> xr.Dataset:
-        """Call it where the search is to run. `on_progress` is told the draws and the families done."""
-        self.test_fit()
+        """After `test_fit`. `on_progress` is told the draws that are weighed, and the families done."""
         journal = Journal(checkpoint, self.identity)
         filters = Scorer(Sampling(self.likelihood, True, self.effort.tolerance)).filters
         shared = dask.delayed(self.likelihood, traverse=False)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..aliases import Array, Floats, Record
 from ..cosmology.parameters import Cosmology
+from ..cost import Cost
 from ..errors import InputError, whole_number
 from ..geometry.manifolds import Manifold, manifold
 from ..skies import schema
@@ -25,6 +26,7 @@ from .likelihood import TOLERANCE, SkyLikelihood
 from .methods import Sampling, Scan
 from .scoring import Scorer, likelihood_for
 from .sizes import Family, by_size
+from .so3.costs import scan_cost
 from .verdicts import bayes_bound, bounded, calibrated, significance
 
 MASKED_SIMULATIONS = 1000
@@ -127,6 +129,13 @@ class SearchPlan:
             scores["score"] = self.scorer.scores(self.alm, self.manifolds)["log_ratio"]
             attrs["statistic"] = "score"
         return replace(self, scores=self.scores | scores, attrs=attrs)
+
+    def cost(self, null_skies: int = 0) -> Cost:
+        """Roughly. The simulations and the user's `null_skies` are scanned, never sampled."""
+        likelihood, count = self.scorer.likelihood, self.attrs["simulations"]
+        scans = len(self.manifolds) * (count + count // _COVER_SKIES_PER_OWN + null_skies)
+        own = likelihood.cost(self.manifolds, len(self.alm), orientation_known=False)
+        return own + scan_cost(likelihood.lmax, len(likelihood.fields), scans)
 
     def test_fit(self) -> Floats:
         """The skies' measured spectra (sky, field, field, ℓ). Call it where the search is to run."""

@@ -11,6 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy.spatial.transform import Rotation
 
 from ..aliases import Array, Floats
+from ..cosmology.parameters import Cosmology
+from ..geometry.manifolds import Manifold, manifold
+from ..inference.fit import hypothesis_for
 from ..sphere.spectra import band_powers
 from .canvas import COLOURS, Sketch, label, panels
 from .sky_figures import mollweide
@@ -31,12 +34,7 @@ def search_sketches(
     """
     bands = " The bands hold 90% of the simulated skies." if "cover_scores" in found else ""
     yield Sketch("sizes", f"The {_name(found)} at each size tried.{bands}", partial(_sizes, found))
-    yield Sketch(
-        "spectrum",
-        "The sky's spectrum, with the beam divided out and nothing else undone. The bands hold 95% of the"
-        " skies of the covering space and of the best size, seen through the same mask and noise.",
-        partial(_spectrum, found, spectra),
-    )
+    yield spectrum_sketch(found, spectra)
     yield Sketch(
         "orientation",
         f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}:"
@@ -47,6 +45,21 @@ def search_sketches(
     if cover is not None:
         caption = "The sky among the covering space's simulations, with all sizes combined."
         yield Sketch("simulations", caption, partial(_simulations, found, cover))
+
+
+def simulated_spectra(sky: xr.Dataset, best: Manifold, cosmology: Cosmology) -> dict[str, Floats]:
+    """The measured spectra of some skies of the covering space, and of the `best` manifold."""
+    spaces = {"covering space": manifold("E18"), str(best): best}
+    return {name: hypothesis_for(sky, space, cosmology).simulated_spectra() for name, space in spaces.items()}
+
+
+def spectrum_sketch(found: xr.Dataset, spectra: dict[str, Floats]) -> Sketch:
+    return Sketch(
+        "spectrum",
+        "The sky's spectrum, with the beam divided out and nothing else undone. The bands hold 95% of the"
+        " skies of the covering space and of the best manifold, seen through the same mask and noise.",
+        partial(_spectrum, found[["spectrum"]], spectra),
+    )
 
 
 def _name(found: xr.Dataset) -> str:

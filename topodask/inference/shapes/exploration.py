@@ -23,7 +23,8 @@ HINT = 3.0
 _MOST_TIMES_FOR_STRENGTH = 16
 _MOST_TIMES_PLAIN = 6  # a plain mean that would need so many times the least draws gives way
 _DRAWS_A_ROUND = 2  # in units of `Effort.draws`
-_EFFECTIVE, _EFFECTIVE_A_DIMENSION = 10, 2  # the draws that a proposal is fitted to
+# A proposal is fitted to at least so many effective draws: a share of `Effort.draws`, and more for each axis.
+_EFFECTIVE_SHARE, _EFFECTIVE_A_DIMENSION = 0.5, 3
 _BURN_IN = 1 / 3  # of the rounds that were fitted to the posterior itself
 
 # The path of Eq. 25, as the exponents of the guide and of the Bayes factor over the guide.
@@ -56,7 +57,7 @@ Exploration = Generator[Floats, Sequence[Weighed], Outcome]
 
 
 def explore(dimensions: int, effort: Effort, rng: np.random.Generator) -> Exploration:
-    history = _History(dimensions)
+    history = _History(dimensions, _EFFECTIVE_SHARE * effort.draws + _EFFECTIVE_A_DIMENSION * dimensions)
     needs_more = yield from _from_the_prior(history, effort, rng)
     outcome = history.outcome(np.arange(history.plain), effort.tolerance, is_settled=not needs_more)
     settled: list[Integers] = []
@@ -113,8 +114,8 @@ def _from_the_prior(
 class _History:
     """All draws so far, with the density there of their own proposal, and of all proposals together."""
 
-    def __init__(self, dimensions: int) -> None:
-        self.points, self.plain = np.empty((0, dimensions)), 0
+    def __init__(self, dimensions: int, enough: float) -> None:
+        self.points, self.plain, self._enough = np.empty((0, dimensions)), 0, enough
         self.weighed: list[Weighed] = []
         self._rounds: list[tuple[int, Mixture]] = []
         self._own_density, self._summed_density = np.empty(0), np.empty(0)
@@ -149,8 +150,7 @@ class _History:
         is_possible = np.isfinite(log_ratios)
         terms = np.stack([guides[is_possible], log_ratios[is_possible] - guides[is_possible]])
         by_stage = softmax(_PATH @ terms - np.log(self._summed_density[is_possible]), axis=1)
-        enough = _EFFECTIVE + _EFFECTIVE_A_DIMENSION * self.points.shape[1]
-        reached = np.logical_and.accumulate(1 / np.square(by_stage).sum(axis=1) >= enough)
+        reached = np.logical_and.accumulate(1 / np.square(by_stage).sum(axis=1) >= self._enough)
         weights = np.zeros(len(self))
         weights[is_possible] = by_stage[max(reached.sum() - 1, 0)]
         return weights, bool(reached[-1])

@@ -1,9 +1,9 @@
 """The families that a user's `prior` names, each with its label."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ MAX_FAMILIES = 100
 _PROBES = 8
 
 Description = str | Manifold | Mapping[str, Any]
-Priors = Description | Sequence[Description]
+Priors = Description | Sequence["Description | Family"]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Family:
     label: str
     description: Mapping[str, Any]
@@ -58,6 +58,10 @@ def families_of(prior: Priors) -> list[Family]:
         raise InputError(f"prior must hold from 1 to {MAX_FAMILIES} families, not {len(given):,}")
     families: dict[str, Family] = {}
     for label, entry in given:
+        if isinstance(entry, Family):
+            label = _unused(entry.label, families)
+            families[label] = dataclasses.replace(entry, label=label)
+            continue
         description = _described(entry)
         name = description.get("name", CUSTOM)
         label = _unused(label or (name if isinstance(name, str) else "mixture"), families)

@@ -7,8 +7,9 @@ import numpy as np
 from ...aliases import Array, Floats
 
 _PRIOR_SHARE = 0.1  # it keeps the weights bounded, and goes on looking for other peaks
-_CENTRES = 100  # drawn by weight, so that the heaviest repeat
+_CENTRES = 200  # drawn by weight, so that the heaviest repeat
 _NEIGHBOURS_A_DIMENSION, _LEAST_SHARE_OF_NEIGHBOURS = 3, 0.3
+_REFITS, _FILLING_POWER = 2, 0.25
 _LEAST_WIDTH = 1e-7  # priors round their values to 1e-9
 _PILOT_DRAWS = 10_000  # which measure the Gaussians' share within the cube
 
@@ -32,16 +33,16 @@ class Mixture:
         )
         centres, masses = points[chosen], counts / _CENTRES
         whole = _fitted(points[None], weights[None])
-        near = _neighbours(centres, whole[1][0])
-        means, factors = _fitted(centres[near], masses[near])
-        kinds = [(*_OF_ALL, np.ones(1), *whole), (*_OF_NEIGHBOURS, masses, means, factors)]
+        means, factors = _local_fits(centres, masses)
+        # One Gaussian is the smoothest fit to one peak, but falls between several.
+        filled = min(1, float(masses @ _volumes(factors)) / _volumes(whole[1]).item()) ** _FILLING_POWER
+        kinds = [(*_OF_ALL, np.array([filled]), *whole), (*_OF_NEIGHBOURS, masses, means, factors)]
         kinds += [(*each, masses, centres, factors) for each in _ON_A_POINT if is_seeking]
         parts = [(share * mass, mean, width * factor) for share, width, mass, mean, factor in kinds]
         shares, self._means, self._factors = map(np.concatenate, zip(*parts, strict=True))
         self._shares, self._inverses = shares / shares.sum(), np.linalg.inv(self._factors).swapaxes(1, 2)
         inside = _is_inside(self._from_gaussians(_PILOT_DRAWS, rng)).mean()
-        volumes = np.prod(math.sqrt(2 * math.pi) * np.einsum("kii->ki", self._factors), axis=1)
-        self._heights = (1 - _PRIOR_SHARE) * self._shares / volumes / inside
+        self._heights = (1 - _PRIOR_SHARE) * self._shares / _volumes(self._factors) / inside
 
     def _from_gaussians(self, count: int, rng: np.random.Generator) -> Floats:
         chosen = rng.choice(len(self._means), count, p=self._shares)
@@ -74,8 +75,17 @@ def _fitted(groups: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return means, np.linalg.cholesky(covariances + _LEAST_WIDTH**2 * np.eye(groups.shape[-1]))
 
 
-def _neighbours(centres: Floats, factor: Floats) -> Array:
-    """The places of each centre's nearest, as (centre, neighbour), in the metric of all."""
-    whitened = np.linalg.solve(factor, centres.T).T
-    count = max(_NEIGHBOURS_A_DIMENSION * (len(factor) + 1), round(_LEAST_SHARE_OF_NEIGHBOURS * len(centres)))
-    return np.square(whitened - whitened[:, None]).sum(axis=-1).argsort(axis=1, kind="stable")[:, :count]
+def _volumes(factors: Floats) -> Floats:
+    return np.prod(math.sqrt(2 * math.pi) * np.einsum("kii->ki", factors), axis=1)
+
+
+def _local_fits(centres: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    """`_fitted` to the nearest neighbours of each centre. Each fit gives the next its measure of nearness."""
+    dimensions, offsets = centres.shape[1], centres - centres[:, None]
+    count = max(_NEIGHBOURS_A_DIMENSION * (dimensions + 1), round(_LEAST_SHARE_OF_NEIGHBOURS * len(centres)))
+    factors = np.eye(dimensions)[None]
+    for _ in range(_REFITS):
+        distances = np.square(offsets @ np.linalg.inv(factors).swapaxes(1, 2)).sum(axis=-1)
+        nearest = distances.argsort(axis=1, kind="stable")[:, :count]
+        means, factors = _fitted(centres[nearest], masses[nearest])
+    return means, factors

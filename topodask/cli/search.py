@@ -1,0 +1,196 @@
+"""`search`, which `plan` and `submit` take too."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from ..errors import InputError, real_number, whole_number
+from .covariance import read_cosmology
+from .process import give_workers_a_head_start
+from .reading import given, reading_options
+
+if TYPE_CHECKING:
+    from ..inference.sizes import Family
+    from .search_jobs import Job
+
+_PATH = click.Path(path_type=Path)
+_OF_SIZES = ("topology", "shape", "observer", "sizes", "simulations", "null")
+_OF_PRIORS = ("draws", "max_draws")
+
+
+@click.command()
+@click.argument("sky", metavar="MAP", type=_PATH)
+@reading_options
+@click.option("--lmax", default=30, help="From 2 to 60.")
+@click.option("--fields", default="T", help="T, or TE for a map with Q and U.")
+@click.option(
+    "--manifold", "topology", default="E1", help="E1 to E17, whose L is the size; or all, as --prior all."
+)
+@click.option(
+    "--set", "shape", multiple=True, metavar="NAME=VALUE", help="Hold one of its parameters, as beta=70."
+)
+@click.option(
+    "--observer", nargs=3, type=float, metavar="X Y Z", help="The observer's position, in units of L."
+)
+@click.option("--sizes", default="0.8:1.09:30", help="FIRST:LAST:COUNT, or a list such as 0.9,1,1.05.")
+@click.option(
+    "--simulations", metavar="INTEGER", help="Of the covering space.  [default: 1000 if masked, or 0]"
+)
+@click.option(
+    "--null",
+    multiple=True,
+    type=_PATH,
+    help="Your simulated maps, for the p-value: a folder or a quoted pattern.",
+)
+@click.option(
+    "--prior", multiple=True, help="Search shapes and observers instead: all, E1 to E17, or a YAML file."
+)
+@click.option("--draws", type=int, help="The least for each prior. More find narrower peaks.  [default: 48]")
+@click.option("--max-draws", type=int, help="The most for each prior.  [default: 5000]")
+@click.option("--tolerance", type=float, help="The standard error of a sampled ln B.  [default: 0.1]")
+@click.option("--seed", default=0, help="Of the simulations and the draws.")
+@click.option("--cosmology", type=_PATH, help="A CAMB .ini file, or YAML.  [default: Planck 2018]")
+@click.option("--out", default="search", type=_PATH, help="The folder for the report.")
+@click.option("--overwrite", is_flag=True, help="Replace the results in that folder.")
+@click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
+def search(out: Path, cluster: str, **_: Any) -> None:
+    """Search a HEALPix MAP for a topology, over sizes or over every shape, and write a report.
+
+    \b
+      topodask search smica.fits --mask mask.fits                  cubes of 30 sizes
+      topodask search smica.fits --mask mask.fits --manifold all   every flat topology
+    """
+    give_workers_a_head_start(cluster)
+    from ..cluster.connect import connect
+
+    job = job_of(click.get_current_context())  # bad input is refused here, before a cluster starts
+    with connect(cluster, out=out) as client:
+        click.echo(f"Dashboard: {client.dashboard_link}", err=True)
+        conclusions = job.run(shows_progress=sys.stdout.isatty())
+    for line in conclusions:
+        click.echo(line)
+    click.echo(f"Report: {out / 'report.html'}")
+
+
+def parsed(study: str, arguments: Sequence[str], out: Path | None) -> click.Context | None:
+    """The search that `plan` or `submit` is given in place of a study, if it is."""
+    if study == search.name and arguments:
+        words = [*arguments, *(["--out", str(out)] if out else [])]
+        return search.make_context(search.name, words, click.get_current_context())
+    if arguments and arguments[0].startswith("-"):
+        raise click.NoSuchOption(arguments[0])
+    if arguments:
+        raise click.UsageError(f"Got unexpected extra argument ({arguments[0]})")
+    return None
+
+
+def command_line(context: click.Context) -> list[str]:
+    """The same search, for a job in another folder. It leaves out --out, which the job gives."""
+    words = [str(search.name)]
+    for parameter in search.params:
+        name = str(parameter.name)
+        if name == "out" or not _is_given(context, name):
+            continue
+        value, flag = context.params[name], parameter.opts[0]
+        if isinstance(parameter, click.Argument):
+            words.append(_anywhere(value))
+        elif isinstance(value, bool):
+            words.append(flag if value else parameter.secondary_opts[0])
+        elif parameter.nargs > 1:
+            words += [flag, *map(str, value)]
+        else:
+            values = value if parameter.multiple else [value]
+            words += [f"{flag}={_anywhere(_prior(each) if name == 'prior' else each)}" for each in values]
+    return words
+
+
+def _anywhere(value: object) -> str:
+    return str(value.expanduser().absolute() if isinstance(value, Path) else value)
+
+
+def _prior(word: str) -> str | Path:
+    """A name, or else a file."""
+    return word if word.isalnum() and (word.casefold() == "all" or not Path(word).is_file()) else Path(word)
+
+
+def _is_given(context: click.Context, name: str) -> bool:
+    return context.get_parameter_source(name) != ParameterSource.DEFAULT
+
+
+def job_of(context: click.Context) -> "Job":
+    """Read the sky, and check all that needs no cluster."""
+    from ..report.search_folder import require_room
+    from ..skies.io.read import read_sky
+    from .search_jobs import OverPriors, OverSizes, Place, priors_in, simulated_maps
+
+    options = dict(context.params)
+    path, cosmology, _ = options.pop("sky"), read_cosmology(options.pop("cosmology")), options.pop("cluster")
+    place, priors = (
+        Place(options.pop("out"), options.pop("overwrite")),
+        list(map(_prior, options.pop("prior"))),
+    )
+    of_sizes, of_priors, of_both = (
+        {name: options.pop(name) for name in names}
+        for names in (_OF_SIZES, _OF_PRIORS, ("seed", "tolerance"))
+    )
+    is_all = of_sizes["topology"].casefold() == "all"
+    unused = (_OF_SIZES[1:] if is_all else _OF_SIZES) if is_all or priors else _OF_PRIORS
+    if wrong := [
+        each.opts[0] for each in search.params if each.name in unused and _is_given(context, each.name)
+    ]:
+        kind = (
+            "sizes, and not with --prior or --manifold all"
+            if is_all or priors
+            else "priors; give --prior too"
+        )
+        raise InputError(f"{wrong[0]} is for a search over {kind}")
+    if is_all or priors:
+        prior = priors_in([*(["all"] if is_all else []), *priors])
+    else:
+        require_room(place.folder, overwrite=place.overwrite)
+        family, sizes, null = _family(of_sizes), _sizes(of_sizes["sizes"]), simulated_maps(of_sizes["null"])
+
+    reading = given(options)
+    sky = read_sky(path, **reading)
+    if sky.sizes["sample"] > 1:
+        raise InputError(f"{path} holds {sky.sizes['sample']:,} skies, and a report is of one")
+    if is_all or priors:
+        return OverPriors(place, sky, prior, cosmology, given(of_priors | of_both))
+    settings = given(of_both) | {"simulations": of_sizes["simulations"]}
+    return OverSizes(place, sky, family, sizes, cosmology, settings, null, reading)
+
+
+def _family(options: dict[str, Any]) -> "Family":
+    from ..geometry.manifolds import Manifold
+
+    shape = options["shape"]
+    if wrong := [
+        entry for entry in shape if "=" not in entry or entry.split("=")[0] in ("L", "name", "unit")
+    ]:
+        raise InputError(f"--set takes a parameter other than L, as in beta=70, not {wrong[0]!r}")
+    held = dict(entry.split("=", 1) for entry in shape)
+
+    def family(size: float) -> Manifold:
+        place = [size * x for x in options["observer"] or (0, 0, 0)]
+        return Manifold.from_dict({"name": options["topology"], "L": size, "observer": place, **held})
+
+    return family
+
+
+def _sizes(text: str) -> list[float]:
+    from ..inference.search import MAX_SIZES
+
+    if ":" not in text:
+        return sorted({real_number("--sizes", word, positive=True) for word in text.split(",")})
+    if len(words := text.split(":")) != 3:
+        raise InputError(f"--sizes must be FIRST:LAST:COUNT or a list with commas, not {text!r}")
+    first, last = (real_number("--sizes", word, positive=True) for word in words[:2])
+    count = whole_number("COUNT of --sizes FIRST:LAST:COUNT", words[2], 2, MAX_SIZES)
+    return sorted({round(first + (last - first) * step / (count - 1), 10) for step in range(count)})
+
+
+COMMANDS = [search]
