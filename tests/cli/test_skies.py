@@ -22,7 +22,7 @@ def run(*words):
 @pytest.fixture(autouse=True)
 def threads_for_a_cluster(monkeypatch):
     stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
-    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster: stand_in)
+    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
 
 
 @pytest.fixture(scope="module")

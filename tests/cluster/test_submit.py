@@ -84,6 +84,27 @@ def test_scheduled_studies_share_a_lasting_cluster(site, study, out, tmp_path, t
 
 
 @pytest.mark.slurm
+def test_a_search_that_is_cancelled_goes_on_in_the_next_job(site, out, tmp_path, until):
+    sky = td.export(
+        td.simulate({"cover": td.manifold("E18")}, n=1, lmax=4, seed=1), tmp_path / "sky.fits", nside=8
+    )
+    words = ["submit", "search", sky, "--lmax", 4, "--prior", "E17", "--draws", 320, "--out", out]
+    words += ["--cluster", site.profile()]
+    journal = out / "draws.jsonl"
+    assert call(*words).exit_code == 0
+    until(lambda: journal.exists() and journal.read_text().count("\n"))
+    call("cancel", out)
+    earlier = journal.read_text()
+    assert "not finished" in call("status", out).stdout
+
+    job = int(call(*words).stdout)
+    until(lambda: job in site.jobs("driver", states="COMPLETED"))
+    assert journal.read_text().startswith(earlier)
+    assert "finished. Report" in call("status", out).stdout
+    assert "E17 320" in call("status", out).stdout
+
+
+@pytest.mark.slurm
 def test_cancel_leaves_no_job_and_no_key(site, study, out, until):
     profile = site.profile({"driver": {"job_extra_directives": []}}, job_extra_directives=["--hold"])
     job = int(call("submit", study, "--out", out, "--cluster", profile).stdout)

@@ -5,7 +5,8 @@ import xarray as xr
 from scipy import stats
 
 import topodask as td
-from topodask.report.search_files import claimed, require_room, write_search
+from topodask.report.search_files import write_search
+from topodask.report.search_folder import claimed, require_room
 from topodask.sphere import harmonics
 from topodask.theory.covariance import real_covariance
 
@@ -78,6 +79,23 @@ def test_under_a_mask_the_bayes_factor_stands_beside_the_score_or_alone():
     quick = td.search(skies, "E1", [0.3], simulations=100, tolerance=None)
     xr.testing.assert_equal(both[["score", "p_value", "cls"]], quick[["score", "p_value", "cls"]])
     np.testing.assert_array_equal(td.size_posterior(skies, "E1", [0.3]).log_evidence, expected)
+
+
+def test_the_users_null_gives_the_p_value_and_leaves_the_exclusions_alone():
+    instrument = td.Instrument(mask=MASK)
+    seen = td.observe(rotated(COVER, 41), instrument, seed=9).compute()
+    sky, null = seen.isel(sample=[0]), seen.isel(sample=slice(1, None))
+    every = td.search(seen, "E1", [0.5, 0.9], simulations=100, tolerance=None).combined.values
+    for simulations in (0, 100):
+        own, found = (
+            td.search(sky, "E1", [0.5, 0.9], simulations=simulations, null=each) for each in (None, null)
+        )
+        assert found.p_value.item() == np.mean(every >= every[0])
+        xr.testing.assert_equal(found[["excluded", "cls_upper"]], own[["excluded", "cls_upper"]])
+    with pytest.raises(td.InputError, match="null must be read as the sky was"):
+        td.search(sky, "E1", [0.9], null=rotated(COVER, 5))
+    with pytest.raises(td.InputError, match=r"null: .* could have made this sky"):
+        td.search(sky, "E1", [0.9], simulations=0, null=null.assign(alm=5 * null.alm))
 
 
 def test_two_searches_cannot_share_a_folder_and_none_replaces_what_no_search_wrote(tmp_path):

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 from topodask.sphere import harmonics, rotation
+from topodask.sphere.symmetry import turn_by
+from topodask.sphere.turns import SIGN_FLIPS, turn_about_z
 
 
 def random_alm(rng, shape, lmax):
@@ -62,3 +64,12 @@ def test_composition_and_the_poles():
     product = rotation.euler_to_matrix(second) @ rotation.euler_to_matrix(first)
     for angles in (rotation.compose(first, second), rotation.matrix_to_euler(product)):
         np.testing.assert_allclose(rotation.euler_to_matrix(angles), product, atol=1e-12)
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 37])
+@pytest.mark.parametrize("flip", SIGN_FLIPS)
+def test_a_map_that_keeps_the_z_axis_moves_each_point_as_it_says(flip, degrees):
+    rng, turn = np.random.default_rng(0), turn_about_z(degrees) @ flip
+    sky, points = rng.normal(size=harmonics.real_size(5)), rng.normal(size=(9, 3))
+    before, after = (harmonics.real_harmonics(each, 5) for each in (points, points @ turn.T))
+    np.testing.assert_allclose(turn_by(sky[None, None], turn)[0, 0] @ after, sky @ before, atol=1e-12)

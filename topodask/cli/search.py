@@ -66,8 +66,10 @@ def search(out: Path, cluster: str, **_: Any) -> None:
     """
     give_workers_a_head_start(cluster)
     from ..cluster.connect import connect
+    from ..locks import LockedFolder
 
     job = job_of(click.get_current_context())  # bad input is refused here, before a cluster starts
+    LockedFolder(out).require_free()
     with connect(cluster, out=out) as client:
         click.echo(f"Dashboard: {client.dashboard_link}", err=True)
         conclusions = job.run(shows_progress=sys.stdout.isatty())

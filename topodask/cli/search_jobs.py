@@ -127,7 +127,9 @@ class OverPriors:
         plan, cost = self._plan, self._plan.cost_of_a_draw
         capacity.require("the search", cost.memory, "lower --lmax")
         families, effort = len(plan.families), plan.effort
-        least, peak = (_time(draws * cost.seconds, capacity) for draws in (families * effort.draws, effort.max_draws))
+        least, peak = (
+            _time(draws * cost.seconds, capacity) for draws in (families * effort.draws, effort.max_draws)
+        )
         return [
             f"{families} families of at least {effort.draws:,} draws, in {size_text(cost.memory)} a worker.",
             f"Roughly {least}, if the sky favours none.",

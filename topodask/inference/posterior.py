@@ -152,7 +152,10 @@ class PosteriorPlan:
         """All families advance together, so that their draws fill the cluster."""
         explorations = {
             place: explore(
-                len(family.prior.names), self.effort, np.random.default_rng([self.seed, family.key])
+                len(family.prior.names),
+                self.effort,
+                np.random.default_rng([self.seed, family.key]),
+                family.varied,
             )
             for place, family in enumerate(self.families)
         }

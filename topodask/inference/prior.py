@@ -145,6 +145,10 @@ class Prior:
         """The parameters at a point of the unit cube, as nested samplers ask for them."""
         return np.array([each.value(fraction) for each, fraction in self._paired(cube)])
 
+    def fractions(self, values: ArrayLike) -> Floats:
+        """The inverse of `transform`."""
+        return np.array([each.fraction(value) for each, value in self._paired(values)])
+
     def log_density(self, values: ArrayLike) -> float:
         """ln of the parameters' density, and −∞ beyond their bounds. Impossible shapes count too."""
         return float(sum(each.log_density(value) for each, value in self._paired(values)))

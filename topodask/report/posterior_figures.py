@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..aliases import Floats
 from ..files import slug
+from ..geometry.catalogue import TOPOLOGIES
 from ..inference.shapes.results import NO_PARAMETERS, ORIENTATION, samples_of
 from ..inference.verdicts import EXCLUSION_LEVEL
 from .canvas import COLOURS, Sketch, label, panels
@@ -21,6 +22,10 @@ _MOST_CORNERS, _MOST_PARAMETERS = 20, 9
 _BINS = 12
 _LARGEST_DOT = 45  # points²
 _INCHES_A_PANEL, _MARGIN_INCHES = 1.05, 0.75
+
+
+def file_stem(family: str) -> str:
+    return family if family in TOPOLOGIES else slug(family)
 
 
 def overview_sketches(ranked: xr.Dataset) -> Iterator[Sketch]:
@@ -43,7 +48,7 @@ def corner_sketches(ranked: xr.Dataset) -> Iterator[Sketch]:
         if names:
             shapes = samples.groupby(names, as_index=False)["weight"].sum()
             caption = f"The posterior of {family}. Each dot is a draw, and its area is its weight."
-            yield Sketch(f"corner-{slug(family)}", caption, partial(_corner, shapes, names))
+            yield Sketch(f"corner-{file_stem(family)}", caption, partial(_corner, shapes, names))
 
 
 def _ranking(ranked: xr.Dataset) -> Figure:
@@ -102,13 +107,13 @@ def _corner(shapes: pd.DataFrame, names: list[str]) -> Figure:
     )
     weights = shapes["weight"].to_numpy()
     limits = {name: _range(shapes[name].to_numpy(), weights) for name in names}
-    for row, column in zip(*np.tril_indices(len(names)), strict=True):
+    for row, column in np.transpose(np.tril_indices(len(names))).tolist():
         axes, across, up = figure.add_subplot(grid[row, column]), names[column], names[row]
         if row == column:
             axes.hist(
                 shapes[across],
                 _BINS,
-                limits[across],
+                range=limits[across],
                 weights=weights,
                 color=COLOURS[0],
                 histtype="stepfilled",

@@ -9,14 +9,13 @@ import xarray as xr
 
 from ..aliases import Record
 from ..cosmology.parameters import Cosmology
-from ..files import slug
 from ..geometry.catalogue import TOPOLOGIES
 from ..geometry.manifolds import Manifold
 from ..inference.posterior import best_sample
 from ..inference.shapes.results import NO_PARAMETERS, samples_of
 from ..inference.verdicts import EXCLUSION_LEVEL
 from .page import render, write_page
-from .posterior_figures import corner_sketches, overview_sketches
+from .posterior_figures import corner_sketches, file_stem, overview_sketches
 from .search_figures import simulated_spectra, spectrum_sketch
 from .search_folder import about, fit_in_words, write_results
 
@@ -69,7 +68,7 @@ def _chain(found: xr.Dataset, family: str) -> Iterator[tuple[str, str]]:
     rows["sample_log_bayes_factor"] *= -1
     if "hand" in rows:
         rows["hand"] = 1 - 2 * rows["hand"]
-    root = family if family in TOPOLOGIES else slug(family)
+    root = file_stem(family)
     yield f"{root}.txt", rows.to_csv(sep=" ", header=False, index=False, float_format="%.9g")
     yield f"{root}.paramnames", "".join(f"{name} {_latex(name)}\n" for name in names)
 
@@ -119,7 +118,7 @@ def _dependence_on_the_prior(families: Sequence[Record]) -> list[str]:
         low, *_, high = sorted(2 * [band["band_log_bayes_factor"] for band in bands])
         distances = f"{min(band['near'] for band in bands):.2f} to {max(band['far'] for band in bands):.2f}"
         return f"({distances}), ln B would be " + (
-            f"{low:.1f}" if len(bands) == 1 else f"{low:.1f} to {high:.1f}"
+            f"{low:z.1f}" if len(bands) == 1 else f"{low:z.1f} to {high:z.1f}"
         )
 
     return [

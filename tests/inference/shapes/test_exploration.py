@@ -71,6 +71,22 @@ def test_the_guide_leads_to_a_peak_that_a_moat_hides():
     assert log_mean(outcome.log_weights) == pytest.approx(50, abs=3 * outcome.error)
 
 
+def test_scouts_get_from_a_partial_match_to_the_whole():
+    """One length alone gives a ridge. Along it, all is worse than its far end but for one small peak."""
+
+    def weigh(point):
+        ridge = 15 - ((point[0] - 0.4) / 0.01) ** 2 / 2
+        return plain(
+            np.logaddexp(
+                0, ridge + np.logaddexp(0 if point[1] > 0.5 else -10, 12 + bump(point[1:], 0.2, 0.025))
+            )
+        )
+
+    for seed in range(3):
+        outcome, _ = run(weigh, 3, seed)
+        assert log_mean(outcome.log_weights) == pytest.approx(27 + np.log(0.025066), abs=3 * outcome.error)
+
+
 @pytest.mark.parametrize("width", [0.01, None])
 def test_impossible_shapes_are_no_part_of_the_prior(width):
     def weigh(point):
@@ -87,7 +103,7 @@ def test_a_search_that_is_cut_short_says_so():
 
 def test_a_mixtures_density_is_that_of_its_draws():
     rng = np.random.default_rng(0)
-    mixture = Mixture(rng.random((60, 2)) ** 3, rng.random(60), rng, is_seeking=True)
+    mixture = Mixture(rng.random((60, 2)) ** 3, rng.random(60), rng.random((2, 2)), rng)
     even = stats.qmc.Sobol(2, seed=0).random(2**14)
     density = np.log(mixture.density(even))
     assert logsumexp(density) - np.log(len(even)) == pytest.approx(0, abs=0.03)

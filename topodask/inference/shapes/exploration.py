@@ -5,8 +5,9 @@ A plain mean serves while the draws weigh alike. Otherwise the proposal adapts, 
 weigh, so any number of them can share one cluster, and can be replayed from a journal.
 """
 
+import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ _MOST_TIMES_PLAIN = 6  # a plain mean that would need so many times the least dr
 _DRAWS_A_ROUND = 2  # in units of `Effort.draws`
 # A proposal is fitted to at least so many effective draws: a share of `Effort.draws`, and more for each axis.
 _EFFECTIVE_SHARE, _EFFECTIVE_A_DIMENSION = 0.5, 3
+_SCOUTS = 6  # in units of `Effort.draws`
+_ROUNDS_BETWEEN_SCOUTS, _RISE_TO_SCOUT = 6, 3.0
+_TRIES_A_SCOUT = 5
+_APART = 0.3  # a rival peak's least distance from the highest, in the unit cube
 _BURN_IN = 1 / 3  # of the rounds that were fitted to the posterior itself
 
 # The path of Eq. 25, as the exponents of the guide and of the Bayes factor over the guide.
@@ -56,25 +61,58 @@ Exploration = Generator[Floats, Sequence[Weighed], Outcome]
 """It yields points (n, parameter), and is sent what they weigh."""
 
 
-def explore(dimensions: int, effort: Effort, rng: np.random.Generator) -> Exploration:
+Variation = Callable[[Floats, Weighed, np.random.Generator], Floats | None]
+"""From a draw, a point that keeps some of its clones and has others anew. None if it finds none."""
+
+
+def partly_redrawn(point: Floats, _: Weighed, rng: np.random.Generator) -> Floats | None:
+    """The plainest `Variation`."""
+    is_redrawn = rng.random(len(point)) < 0.5
+    return np.where(is_redrawn, rng.random(len(point)), point) if is_redrawn.any() else None
+
+
+def explore(
+    dimensions: int, effort: Effort, rng: np.random.Generator, varied: Variation = partly_redrawn
+) -> Exploration:
     history = _History(dimensions, _EFFECTIVE_SHARE * effort.draws + _EFFECTIVE_A_DIMENSION * dimensions)
     needs_more = yield from _from_the_prior(history, effort, rng)
     outcome = history.outcome(np.arange(history.plain), effort.tolerance, is_settled=not needs_more)
     settled: list[Integers] = []
+    rounds, scouted_at = 0, HINT - _RISE_TO_SCOUT
     while needs_more and len(history) < effort.max_draws:
         weights, is_the_posterior = history.furthest_weights()
-        mixture = Mixture(history.points, weights, rng, is_seeking=not is_the_posterior)
+        # A manifold that has only some of the true one's clones is a peak too, so each new height is tested.
+        is_due = dimensions > 1 and history.height > scouted_at + _RISE_TO_SCOUT
+        if is_due and (is_the_posterior or rounds >= _ROUNDS_BETWEEN_SCOUTS):
+            rounds, scouted_at = 0, history.height
+            count = min(_SCOUTS * effort.draws, (effort.max_draws - len(history)) // 2)
+            scouts = _scouts(history, weights, count, varied, rng)
+            history.add_scouts(scouts, (yield scouts))
+            weights, is_the_posterior = (
+                np.pad(weights, (0, len(scouts))),
+                is_the_posterior and history.height == scouted_at,
+            )
+        mixture = Mixture(
+            history.points, weights, history.leads[:0] if is_the_posterior else history.leads, rng
+        )
         points = mixture.draw(min(_DRAWS_A_ROUND * effort.draws, effort.max_draws - len(history)), rng)
-        latest = history.add(points, (yield points), mixture)
+        latest, rounds = history.add(points, (yield points), mixture), rounds + 1
         settled = [*settled, latest] if is_the_posterior else []
-        counted = np.concatenate(
-            settled[int(_BURN_IN * len(settled)) :] or [np.arange(history.plain, len(history))]
-        )
-        outcome = history.outcome(
-            counted, effort.tolerance, is_settled=bool(settled) and history.furthest_weights()[1]
-        )
+        counted = np.concatenate(settled[int(_BURN_IN * len(settled)) :] or [history.adapted])
+        is_settled = bool(settled) and history.furthest_weights()[1]
+        outcome = history.outcome(counted, effort.tolerance, is_settled=is_settled)
         needs_more = not outcome.converged
     return outcome
+
+
+def _scouts(
+    history: "_History", weights: Floats, count: int, varied: Variation, rng: np.random.Generator
+) -> Floats:
+    """Variations of heavy draws. Their density is unknown, so they only give leads and never count."""
+    places = rng.choice(len(weights), _TRIES_A_SCOUT * count, p=weights)
+    tried = (varied(history.points[place], history.weighed[place], rng) for place in places)
+    found = list(itertools.islice((point for point in tried if point is not None), count))
+    return np.reshape(found, (len(found), history.points.shape[1]))
 
 
 def _from_the_prior(
@@ -125,6 +163,31 @@ class _History:
 
     def column(self, name: str) -> Floats:
         return np.array([getattr(each, name) for each in self.weighed])
+
+    @property
+    def height(self) -> float:
+        return float(max(self.column("guide").max(), self.column("log_ratio").max()))
+
+    @property
+    def leads(self) -> Floats:
+        """The highest points by the guide and by the Bayes factor, and the highest that is far from that."""
+        log_ratios = self.column("log_ratio")
+        is_far = np.linalg.norm(self.points - self.points[log_ratios.argmax()], axis=1) > _APART
+        heights = self.column("guide"), log_ratios, np.where(is_far, log_ratios, -np.inf)
+        return self.points[np.unique(np.argmax(heights, axis=1))]
+
+    @property
+    def adapted(self) -> Integers:
+        """The places of the draws from any mixture."""
+        return self.plain + np.flatnonzero(np.isfinite(self._own_density[self.plain :]))
+
+    def add_scouts(self, points: Floats, weighed: Sequence[Weighed]) -> None:
+        """An infinite density gives them no weight."""
+        self._own_density, self._summed_density = (
+            np.append(each, np.full(len(points), np.inf))
+            for each in (self._own_density, self._summed_density)
+        )
+        self.points, self.weighed = np.vstack([self.points, points]), [*self.weighed, *weighed]
 
     def add(self, points: Floats, weighed: Sequence[Weighed], mixture: Mixture | None) -> Integers:
         """Returns the new draws' places. Those of the prior, with no `mixture`, come first."""

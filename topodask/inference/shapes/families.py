@@ -3,17 +3,21 @@
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...aliases import Floats
 from ...errors import InputError, brief, one_of
 from ...files import digest
 from ...geometry.default_priors import default_priors
 from ...geometry.manifolds import CUSTOM, Manifold
 from ...sections import within
 from ..prior import Prior
+from .exploration import partly_redrawn
+from .weighing import Weighed
 
 MAX_FAMILIES = 100
 _PROBES = 8
@@ -33,10 +37,31 @@ class Family:
         """It depends on the description alone, so that a family's draws do not depend on its company."""
         return int(digest(self.description)[:15], 16)
 
-    def at(self, point: Any) -> tuple[Manifold | None, float]:
+    def at(self, point: Floats) -> tuple[Manifold | None, float]:
         """The manifold, if it is possible, and the amplitude at a point of the unit cube."""
         arguments = self.prior.arguments(self.prior.transform(point))
         return arguments["manifold"], arguments.get("amplitude", 1.0)
+
+    def varied(self, point: Floats, weighed: Weighed, rng: np.random.Generator) -> Floats | None:
+        """A `Variation`. If the nearest clone sets the scale, it moves so that one length stays as it was."""
+        changed = partly_redrawn(point, weighed, rng)
+        if changed is None or "clone_distance" not in self.prior.names:
+            return changed
+        axis, (space, _) = self.prior.names.index("clone_distance"), self.at(changed)
+        before = weighed.manifold or {}
+        lengths = [
+            (before[key], value)
+            for key, value in (space.parameters if space else ())
+            if key[0] == "L" and before.get(key) and value
+        ]
+        if not lengths:
+            return changed
+        (old, new), values = lengths[rng.integers(len(lengths))], self.prior.transform(changed)
+        values[axis] *= old / new
+        if self.prior.log_density(values) == -math.inf:
+            return None
+        changed[axis] = self.prior.fractions(values)[axis]
+        return None if np.allclose(changed, point) else changed
 
     @functools.cached_property
     def probes(self) -> list[Manifold]:

@@ -8,25 +8,25 @@ from ...aliases import Array, Floats
 
 _PRIOR_SHARE = 0.1  # it keeps the weights bounded, and goes on looking for other peaks
 _CENTRES = 200  # drawn by weight, so that the heaviest repeat
-_NEIGHBOURS_A_DIMENSION, _LEAST_SHARE_OF_NEIGHBOURS = 3, 0.3
+_NEIGHBOURS_A_DIMENSION, _LEAST_SHARE_OF_NEIGHBOURS = 3, 0.2
 _REFITS, _FILLING_POWER = 2, 0.25
 _LEAST_WIDTH = 1e-7  # priors round their values to 1e-9
 _PILOT_DRAWS = 10_000  # which measure the Gaussians' share within the cube
 
-# The kinds of Gaussian, as (share, factor on the width). All are tuned.
-_OF_ALL, _OF_NEIGHBOURS = (0.4, 1.1), (0.45, 1.2)
-_ON_A_POINT = (0.1, 0.4), (0.05, 0.12)
+# The kinds of Gaussian, as (share, factor on the width), all tuned. Narrow ones close in on a peak quickly,
+# but only wide ones give an honest error.
+_SEEKING = {"all": [(0.4, 1.1)], "neighbours": [(0.35, 1.2)]}
+_SETTLED = {"all": [(0.5, 1.2)], "neighbours": [(0.25, 1.3), (0.2, 2.0)]}
+_ON_A_LEAD, _ROUND_ON_A_LEAD = [(0.06, 0.4), (0.04, 0.12)], [(0.06, 0.04), (0.04, 0.012)]
 
 
 class Mixture:
     """Fitted to weighted `points`: to them all, and to each one's neighbours, so as to follow ridges.
 
-    While it `is_seeking`, narrow Gaussians on the points themselves try for peaks that are yet unresolved.
+    While a peak is sought there are `leads`, on which narrow Gaussians try for one that is yet unresolved.
     """
 
-    def __init__(
-        self, points: Floats, weights: Floats, rng: np.random.Generator, *, is_seeking: bool
-    ) -> None:
+    def __init__(self, points: Floats, weights: Floats, leads: Floats, rng: np.random.Generator) -> None:
         evenly = (np.arange(_CENTRES) + rng.random()) / _CENTRES
         chosen, counts = np.unique(
             np.searchsorted(np.cumsum(weights), evenly * weights.sum()), return_counts=True
@@ -36,9 +36,15 @@ class Mixture:
         means, factors = _local_fits(centres, masses)
         # One Gaussian is the smoothest fit to one peak, but falls between several.
         filled = min(1, float(masses @ _volumes(factors)) / _volumes(whole[1]).item()) ** _FILLING_POWER
-        kinds = [(*_OF_ALL, np.array([filled]), *whole), (*_OF_NEIGHBOURS, masses, means, factors)]
-        kinds += [(*each, masses, centres, factors) for each in _ON_A_POINT if is_seeking]
-        parts = [(share * mass, mean, width * factor) for share, width, mass, mean, factor in kinds]
+        kinds = _SEEKING if len(leads) else _SETTLED
+        parts = [(np.array([share * filled]), whole[0], width * whole[1]) for share, width in kinds["all"]]
+        parts += [(share * masses, means, width * factors) for share, width in kinds["neighbours"]]
+        for own, factor in ((_ON_A_LEAD, whole[1]), (_ROUND_ON_A_LEAD, np.eye(points.shape[1])[None])):
+            parts += [
+                (np.array([share / len(leads)]), lead[None], width * factor)
+                for share, width in own
+                for lead in leads
+            ]
         shares, self._means, self._factors = map(np.concatenate, zip(*parts, strict=True))
         self._shares, self._inverses = shares / shares.sum(), np.linalg.inv(self._factors).swapaxes(1, 2)
         inside = _is_inside(self._from_gaussians(_PILOT_DRAWS, rng)).mean()
