@@ -29,6 +29,7 @@ nav:
       - orientation.md
       - reading.md
       - real-skies.md
+      - posterior.md
       - samplers.md
       - studies.md
       - clusters.md

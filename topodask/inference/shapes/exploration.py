@@ -1,8 +1,8 @@
 """The mean of a Bayes factor over a prior's unit cube: Eqs. 23 to 25 of docs/methods.md.
 
-A plain mean serves while the draws weigh alike. Otherwise the proposal adapts, as in population Monte Carlo
-(Cappé et al. 2004; Cornuet et al. 2012). The sampler only says which points it wants and is told what they
-weigh, so any number of them can share one cluster, and can be replayed from a journal.
+A plain mean serves while the draws weigh alike. Otherwise the proposal adapts, as in population Monte Carlo.
+The sampler only says which points it wants and is told what they weigh. So any number of them can share one
+cluster, and each can be replayed from a journal.
 """
 
 import itertools
