@@ -10,7 +10,7 @@ from .errors import InputError, brief
 MAX_BYTES = 4 * 10**6
 
 # A row starts with a number. If that is damaged, it still ends in a power such as 2e-9.
-_ROW = re.compile(r"[-+−]?[.,]?\d|[^=]*\d[ed]-\d+$", re.IGNORECASE)
+_ROW = re.compile(r"[-+−]?(?:[.,]?\d|nan\b|inf\b)|[^=]*\d[ed]-\d+$", re.IGNORECASE)
 _PADDING = " \t,;"
 
 

@@ -67,6 +67,8 @@ def test_the_report_the_chains_and_what_a_second_search_may_touch(words, tmp_pat
     assert "--overwrite" in run(*words, "--seed", 1).output
     assert run(*words[:4], "--sizes", "0.3", "--overwrite").exit_code == 0
     assert [file.name for file in (out / "getdist").iterdir()] == ["mine.txt"]
+    assert "2 families" in run("plan", *words).output
+    assert run(*words, "--overwrite").output == output
 
 
 def test_a_folder_with_anothers_files_is_refused(words, tmp_path):

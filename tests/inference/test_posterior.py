@@ -127,8 +127,26 @@ def test_a_familys_result_does_not_depend_on_its_company_and_the_amplitude_is_sa
     np.testing.assert_allclose(both.weight.groupby(both.sample_family).sum(), 1)
     sample = both.isel(sample=0)
     space = td.Manifold.from_dict(json.loads(sample.manifold.item()))
-    expected = td.Likelihood(sky)(space, amplitude=sample.amplitude.item())
-    assert sample.sample_log_bayes_factor.item() == pytest.approx(expected, abs=1e-4)
+    like, grid = td.Likelihood(sky), 0.5 * 4 ** ((np.arange(100) + 0.5) / 100)
+    cover = logsumexp([like(td.manifold("E18"), amplitude=each) for each in grid], b=1 / 100)
+    expected = like(space, amplitude=sample.amplitude.item()) - cover
+    assert sample.sample_log_bayes_factor.item() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("amplitude", [{"uniform": [0.05, 1.2]}, {"choice": [0.2, 1]}, 0.2])
+def test_a_faint_sky_is_no_evidence_for_a_manifold_with_a_free_amplitude(amplitude):
+    faint = td.as_skies(0.45 * sky_of(td.manifold("E18"), 4).alm.values)
+    found = td.posterior(faint, {"name": "E1", "L": 5, "amplitude": amplitude}, draws=16, tolerance=0.2)
+    assert found.log_bayes_factor.item() == pytest.approx(0, abs=3 * found.error.item())
+
+
+def test_a_prior_whose_keys_are_reordered_takes_no_draw_for_another(sky, tmp_path):
+    ranges = {"Lx": {"uniform": [1, 1.1]}, "Ly": {"uniform": [2, 3]}}
+    first, second = ({"name": "E11", **dict(order)} for order in (ranges.items(), reversed(ranges.items())))
+    td.posterior(sky, first, checkpoint=tmp_path / "draws", **QUICK)
+    xr.testing.assert_identical(
+        td.posterior(sky, second, checkpoint=tmp_path / "draws", **QUICK), td.posterior(sky, second, **QUICK)
+    )
 
 
 def test_a_killed_search_goes_on_to_the_same_result(sky, tmp_path, monkeypatch):
@@ -167,6 +185,9 @@ def test_every_default_prior_has_its_clone_in_range(sky):
         ([], {}, "from 1 to 100 families"),
         (101 * ["E1"], {}, "not 101"),
         ({"name": "E1", "L": {"choice": 1001 * [1]}}, {}, "at most 1,000 values"),
+        ({"name": {"choice": ["E1", "E33"]}, "L": 1}, {}, "unknown 'E33'"),
+        ({"name": "E1", "L": {"uniform": [-30, 1.5]}}, {}, "of its shapes are possible"),
+        ({"name": "E1", "L": 1, "amplitude": [0.8, 1.2]}, {}, "amplitude must be"),
         ("E1", {"max_draws": 10**6}, "max_draws"),
         ("E1", {"tolerance": 0}, "tolerance"),
     ],

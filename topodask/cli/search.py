@@ -1,7 +1,7 @@
 """`search`, which `plan` and `submit` take too."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 _PATH = click.Path(path_type=Path)
 _OF_SIZES = ("topology", "shape", "observer", "sizes", "simulations", "null")
 _OF_PRIORS = ("draws", "max_draws")
+_OF_BOTH = (
+    "sky",
+    "prior",
+    "seed",
+    "tolerance",
+    "cosmology",
+    "out",
+    "overwrite",
+    "cluster",
+)  # the rest read the map
 
 
 @click.command()
@@ -50,7 +60,7 @@ _OF_PRIORS = ("draws", "max_draws")
     "--prior", multiple=True, help="Search shapes and observers instead: all, E1 to E17, or a YAML file."
 )
 @click.option("--draws", type=int, help="The least for each prior. More find narrower peaks.  [default: 48]")
-@click.option("--max-draws", type=int, help="The most for each prior.  [default: 5000]")
+@click.option("--max-draws", type=int, help="The most for each prior.  [default: 200 times --draws]")
 @click.option("--tolerance", type=float, help="The standard error of a sampled ln B.  [default: 0.1]")
 @click.option("--seed", default=0, help="Of the simulations and the draws.")
 @click.option("--cosmology", type=_PATH, help="A CAMB .ini file, or YAML.  [default: Planck 2018]")
@@ -123,47 +133,37 @@ def _is_given(context: click.Context, name: str) -> bool:
     return context.get_parameter_source(name) != ParameterSource.DEFAULT
 
 
-def job_of(context: click.Context) -> "Job":
+def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
     """Read the sky, and check all that needs no cluster."""
-    from ..report.search_folder import require_room
-    from ..skies.io.read import read_sky
-    from .search_jobs import OverPriors, OverSizes, Place, priors_in, simulated_maps
+    from .search_jobs import OverPriors, OverSizes, Request, priors_in, simulated_maps
 
     options = dict(context.params)
-    path, cosmology, _ = options.pop("sky"), read_cosmology(options.pop("cosmology")), options.pop("cluster")
-    place, priors = (
-        Place(options.pop("out"), options.pop("overwrite")),
-        list(map(_prior, options.pop("prior"))),
-    )
-    of_sizes, of_priors, of_both = (
-        {name: options.pop(name) for name in names}
-        for names in (_OF_SIZES, _OF_PRIORS, ("seed", "tolerance"))
-    )
-    is_all = of_sizes["topology"].casefold() == "all"
-    unused = (_OF_SIZES[1:] if is_all else _OF_SIZES) if is_all or priors else _OF_PRIORS
-    if wrong := [
-        each.opts[0] for each in search.params if each.name in unused and _is_given(context, each.name)
-    ]:
-        kind = (
-            "sizes, and not with --prior or --manifold all"
-            if is_all or priors
-            else "priors; give --prior too"
+    own = {name: options.pop(name) for name in (*_OF_SIZES, *_OF_PRIORS, *_OF_BOTH)}
+    priors = list(map(_prior, own["prior"]))
+    if is_all := own["topology"].casefold() == "all":
+        priors.insert(0, "all")
+    if priors:
+        _refuse(
+            context,
+            set(_OF_SIZES) - ({"topology"} if is_all else set()),
+            "sizes, and not with --prior or --manifold all",
         )
-        raise InputError(f"{wrong[0]} is for a search over {kind}")
-    if is_all or priors:
-        prior = priors_in([*(["all"] if is_all else []), *priors])
     else:
-        require_room(place.folder, overwrite=place.overwrite)
-        family, sizes, null = _family(of_sizes), _sizes(of_sizes["sizes"]), simulated_maps(of_sizes["null"])
+        _refuse(context, _OF_PRIORS, "priors; give --prior too")
+    settings = given({name: own[name] for name in ("seed", "tolerance", *_OF_PRIORS)})
+    settings["cosmology"] = read_cosmology(own["cosmology"])
+    request = Request(own["sky"], given(options), settings, own["out"], own["overwrite"], needs_room)
+    if priors:
+        return OverPriors(request, priors_in(priors))
+    return OverSizes(
+        request, _family(own), _sizes(own["sizes"]), own["simulations"], simulated_maps(own["null"])
+    )
 
-    reading = given(options)
-    sky = read_sky(path, **reading)
-    if sky.sizes["sample"] > 1:
-        raise InputError(f"{path} holds {sky.sizes['sample']:,} skies, and a report is of one")
-    if is_all or priors:
-        return OverPriors(place, sky, prior, cosmology, given(of_priors | of_both))
-    settings = given(of_both) | {"simulations": of_sizes["simulations"]}
-    return OverSizes(place, sky, family, sizes, cosmology, settings, null, reading)
+
+def _refuse(context: click.Context, names: Collection[str], kind: str) -> None:
+    for parameter in search.params:
+        if parameter.name in names and _is_given(context, parameter.name):
+            raise InputError(f"{parameter.opts[0]} is for a search over {kind}")
 
 
 def _family(options: dict[str, Any]) -> "Family":

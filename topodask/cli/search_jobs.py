@@ -11,7 +11,6 @@ import xarray as xr
 from distributed import progress
 
 from ..aliases import Record
-from ..cosmology.parameters import Cosmology
 from ..errors import InputError
 from ..inference.posterior import plan_posterior
 from ..inference.search import plan_search
@@ -30,9 +29,25 @@ from ..yaml_files import read_yaml
 _MAP_PATTERNS = ("*.fits", "*.fits.gz", "*.npy")
 
 
-class Place(NamedTuple):
+class Request(NamedTuple):
+    """What both kinds of search are given."""
+
+    path: Path
+    reading: Record  # the options of `read_sky`
+    settings: Record  # those of the search
     folder: Path
     overwrite: bool
+    needs_room: bool
+
+    def sky(self) -> xr.Dataset:
+        sky = read_sky(self.path, **self.reading)
+        if sky.sizes["sample"] > 1:
+            raise InputError(f"{self.path} holds {sky.sizes['sample']:,} skies, and a report is of one")
+        return sky
+
+    def require_room(self, identity: str | None = None) -> None:
+        if self.needs_room:
+            require_room(self.folder, overwrite=self.overwrite, identity=identity)
 
 
 class Job(Protocol):
@@ -79,18 +94,13 @@ def _time(seconds: float, capacity: Capacity) -> str:
 
 class OverSizes:
     def __init__(
-        self,
-        place: Place,
-        sky: xr.Dataset,
-        family: Family,
-        sizes: list[float],
-        cosmology: Cosmology,
-        settings: Record,
-        null: list[Path],
-        reading: Record,
+        self, request: Request, family: Family, sizes: list[float], simulations: Any, null: list[Path]
     ) -> None:
-        self._plan = plan_search(sky, family, sizes, cosmology=cosmology, **settings)
-        self._place, self._sky, self._family, self._null, self._reading = place, sky, family, null, reading
+        request.require_room()
+        self._request, self._sky, self._family, self._null = request, request.sky(), family, null
+        self._plan = plan_search(self._sky, family, sizes, simulations=simulations, **request.settings)
+        if null:  # the cluster reads the rest
+            self._plan.with_null(read_sky(null[0], **request.reading))
 
     def summary(self, capacity: Capacity) -> list[str]:
         cost = self._plan.cost(len(self._null))
@@ -102,11 +112,11 @@ class OverSizes:
         ]
 
     def run(self, *, shows_progress: bool) -> list[str]:
-        plan, (folder, overwrite) = self._plan, self._place
+        plan, folder, overwrite = self._plan, self._request.folder, self._request.overwrite
         spectra = plan.test_fit()
         with claimed(folder, overwrite=overwrite):
             if self._null:
-                plan = plan.with_null(read_sky(self._null, **self._reading))
+                plan = plan.with_null(read_sky(self._null, **self._request.reading))
             (running,) = dask.persist(plan.scores)
             if shows_progress:
                 progress(running, notebook=False)
@@ -117,11 +127,9 @@ class OverSizes:
 
 
 class OverPriors:
-    def __init__(
-        self, place: Place, sky: xr.Dataset, prior: Any, cosmology: Cosmology, settings: Record
-    ) -> None:
-        self._place, self._plan = place, plan_posterior(sky, prior, cosmology=cosmology, **settings)
-        require_room(place.folder, overwrite=place.overwrite, identity=self._plan.identity)
+    def __init__(self, request: Request, families: list[PriorFamily]) -> None:
+        self._request, self._plan = request, plan_posterior(request.sky(), families, **request.settings)
+        request.require_room(self._plan.identity)
 
     def summary(self, capacity: Capacity) -> list[str]:
         plan, cost = self._plan, self._plan.cost_of_a_draw
@@ -132,12 +140,12 @@ class OverPriors:
         )
         return [
             f"{families} families of at least {effort.draws:,} draws, in {size_text(cost.memory)} a worker.",
-            f"Roughly {least}, if the sky favours none.",
-            f"Each family with a peak to follow adds up to {peak}.",
+            f"Roughly {least}, if the manifolds are faint and the sky favours none.",
+            f"Each other family adds up to {peak}.",
         ]
 
     def run(self, *, shows_progress: bool) -> list[str]:
-        plan, (folder, overwrite) = self._plan, self._place
+        plan, folder, overwrite = self._plan, self._request.folder, self._request.overwrite
 
         def show(draws: int, done: int) -> None:
             if shows_progress:

@@ -57,7 +57,7 @@ def plan(study: str, arguments: tuple[str, ...], out: Path | None, cluster: str 
 
     profile = load_profile(cluster or "local")
     if context := search.parsed(study, arguments, out):
-        click.echo("\n".join(search.job_of(context).summary(capacity(profile))))
+        click.echo("\n".join(search.job_of(context, needs_room=bool(out)).summary(capacity(profile))))
         return
     sized = plan_study(study, out, capacity=capacity(profile))
     table = Table("Stage", box=None, pad_edge=False)
@@ -119,8 +119,8 @@ def status(folder: Path) -> None:
     queue = queue_lines(folder)
     lines = progress_lines(folder)
     if not lines:
-        not_started = queue and StudyFolder(folder).manifest() is None
-        lines = ["The study has not started."] if not_started else study_status(folder).lines()
+        is_empty = StudyFolder(folder).manifest() is None and (queue or StudyFolder(folder).holder())
+        lines = ["Nothing is written yet."] if is_empty else study_status(folder).lines()
     click.echo("\n".join([*lines, *queue]))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import dask
@@ -21,17 +21,20 @@ from ..resources import current_capacity
 from ..skies import schema
 from ..sphere.spectra import measured_spectra
 from ..versions import physics_version
+from .eager import Likelihood
 from .fit import fit_test, hypothesis_for, spectrum_variables
 from .likelihood import TOLERANCE, SkyLikelihood
 from .methods import Sampling
 from .scoring import Scorer, likelihood_for
+from .shapes.amplitude import log_mean_over
 from .shapes.exploration import Effort, Outcome, explore
 from .shapes.families import Family, Priors, families_of
-from .shapes.journal import Entry, Journal
+from .shapes.journal import Entry, Journal, Point
 from .shapes.results import as_dataset
 from .shapes.weighing import Target, Weighed, target_of, weigh
 
-DRAWS, MAX_DRAWS = 48, 5000
+DRAWS = 48
+_MOST_DRAWS_A_LEAST = 200  # by default
 _DRAWS_ALLOWED = 16, 100_000
 
 _DRAWS_A_WORKER = 24  # between two entries in the journal
@@ -47,7 +50,7 @@ def posterior(
     seed: int = 0,
     tolerance: float = TOLERANCE,
     draws: int = DRAWS,
-    max_draws: int = MAX_DRAWS,
+    max_draws: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     cosmology: Cosmology | None = None,
 ) -> xr.Dataset:
@@ -69,7 +72,8 @@ def posterior(
     draws
         The least for a family, and half of each later round. More find narrower peaks.
     max_draws
-        The most for a family, up to 100,000. One that is short of the tolerance then is not `converged`.
+        The most for a family: by default 200 times `draws`, and up to 100,000. One that is short of the
+        tolerance then is not `converged`.
     checkpoint
         A file that keeps the draws, so that the same call, or one with more effort, goes on from them.
     cosmology
@@ -140,72 +144,41 @@ class PosteriorPlan:
         filters = Scorer(Sampling(self.likelihood, True, self.effort.tolerance)).filters
         shared = dask.delayed(self.likelihood, traverse=False)
         target = dask.delayed(target_of, name="prepare-sky")(shared, self.sky.alm.values, filters).persist()
-        found = as_dataset(self.families, self._outcomes(target, journal, on_progress))
+        baseline = dask.delayed(self._baseline, name="weigh-amplitude", traverse=False)
+        amplitudes = [json.dumps(family.description.get("amplitude", 1)) for family in self.families]
+        (baselines,) = dask.compute({each: 0 if each == "1" else baseline(each) for each in set(amplitudes)})
+        weigher = _Weigher(
+            self.families, [baselines[each] for each in amplitudes], target, journal, self.seed
+        )
+        found = as_dataset(self.families, self._outcomes(weigher, on_progress))
         best = best_sample(found)["manifold"].item()
         fit = dask.delayed(self._fit, name="confirm-fit", traverse=False)
         attrs = {"seed": self.seed, "lmax": self.likelihood.lmax, **self.effort._asdict()}
         return found.merge(fit(best, found["log_bayes_factor"].max().item()).compute()).assign_attrs(attrs)
 
-    def _outcomes(
-        self, target: Delayed, journal: Journal, on_progress: Callable[[int, int], None]
-    ) -> list[Outcome]:
+    def _baseline(self, amplitude: str) -> float:
+        """ln B of the covering space with this prior, in JSON, against the cosmology's amplitude."""
+        like, cover = (
+            Likelihood(self.sky, cosmology=self.likelihood.cosmology, check_fit=False),
+            manifold("E18"),
+        )
+        return log_mean_over(json.loads(amplitude), lambda value: like(cover, amplitude=value))
+
+    def _outcomes(self, weigher: "_Weigher", on_progress: Callable[[int, int], None]) -> list[Outcome]:
         """All families advance together, so that their draws fill the cluster."""
-        explorations = {
-            place: explore(
-                len(family.prior.names),
-                self.effort,
-                np.random.default_rng([self.seed, family.key]),
-                family.varied,
-            )
-            for place, family in enumerate(self.families)
-        }
-        wanted = {place: next(exploration) for place, exploration in explorations.items()}
-        counts, outcomes = dict.fromkeys(wanted, 0), dict[int, Outcome]()
+        explorations, outcomes = [], dict[int, Outcome]()
+        for family in self.families:
+            rng = np.random.default_rng([self.seed, family.key])
+            explorations.append(explore(len(family.prior.names), self.effort, rng, family.varied))
+        wanted = dict(enumerate(map(next, explorations)))
         while wanted:
-            draws = {
-                place: [
-                    ((self.families[place].key, counts[place] + step), point)
-                    for step, point in enumerate(points)
-                ]
-                for place, points in wanted.items()
-            }
-            missing = [
-                (self.families[place], *draw)
-                for place in draws
-                for draw in draws[place]
-                if not journal.get(*draw)
-            ]
-            done = sum(counts.values()) + sum(map(len, draws.values())) - len(missing)
-            step = _DRAWS_A_WORKER * current_capacity().workers
-            for start in range(0, len(missing), step):
-                on_progress(done + start, len(outcomes))
-                self._weigh(target, missing[start : start + step], journal)
-            for place, own in draws.items():
-                counts[place] += len(own)
+            for place, weighed in weigher(wanted, lambda draws: on_progress(draws, len(outcomes))).items():
                 try:
-                    wanted[place] = explorations[place].send(
-                        [journal.get(*draw) or Weighed() for draw in own]
-                    )
+                    wanted[place] = explorations[place].send(weighed)
                 except StopIteration as end:
                     del wanted[place]
                     outcomes[place] = _with_a_manifold(end.value, self.families[place])
         return [outcomes[place] for place in range(len(self.families))]
-
-    def _weigh(
-        self, target: Delayed, draws: Sequence[tuple[Family, Entry, Floats]], journal: Journal
-    ) -> None:
-        priors = {family.label: dask.delayed(family, traverse=False) for family, *_ in draws}
-        task = dask.delayed(_weigh_draw, name="weigh-draw")
-        found = dask.compute(
-            *(
-                task(target, priors[family.label], point, [self.seed, *entry])
-                for family, entry, point in draws
-            )
-        )
-        journal.add(
-            (family.label, entry, point, weighed)
-            for (family, entry, point), weighed in zip(draws, found, strict=True)
-        )
 
     def _fit(self, best: str, log_bayes_factor: float) -> xr.Dataset:
         """The sky's spectra and their p-values, if it fits E18, its provenance or the `best` manifold."""
@@ -219,6 +192,63 @@ class PosteriorPlan:
         return spectrum_variables(spectra, cover.p_value(spectra), own.p_value(spectra)).isel(sample=0)
 
 
+class _Weigher:
+    """Weighs each family's next points: from the journal if it can, and otherwise on the cluster."""
+
+    def __init__(
+        self,
+        families: Sequence[Family],
+        baselines: Sequence[float],
+        target: Delayed,
+        journal: Journal,
+        seed: int,
+    ) -> None:
+        self._families, self._baselines, self._journal = families, baselines, journal
+        self._target, self._seed = target, seed
+        self._shared = [dask.delayed(family, traverse=False) for family in families]
+        self._counts = [0] * len(families)
+
+    def __call__(
+        self, wanted: Mapping[int, Floats], on_progress: Callable[[int], None]
+    ) -> dict[int, list[Weighed]]:
+        """Both mappings are by the family's place."""
+        draws = {
+            place: [self._numbered(place, point) for point in points] for place, points in wanted.items()
+        }
+        missing = [(place, *draw) for place in draws for draw in draws[place] if not self._journal.get(*draw)]
+        step = _DRAWS_A_WORKER * current_capacity().workers
+        for start in range(0, len(missing), step):
+            on_progress(sum(self._counts) - len(missing) + start)
+            self._weigh(missing[start : start + step])
+        return {
+            place: [self._journal.get(*draw) or Weighed() for draw in own] for place, own in draws.items()
+        }
+
+    def _numbered(self, place: int, point: Floats) -> tuple[Entry, Point]:
+        family = self._families[place]
+        self._counts[place] += 1
+        return (family.key, self._counts[place] - 1), dict(
+            zip(family.prior.names, point.tolist(), strict=True)
+        )
+
+    def _weigh(self, draws: Sequence[tuple[int, Entry, Point]]) -> None:
+        task = dask.delayed(_weigh_draw, name="weigh-draw")
+        tasks = [
+            task(
+                self._target,
+                self._shared[place],
+                np.array([*point.values()]),
+                self._baselines[place],
+                [self._seed, *entry],
+            )
+            for place, entry, point in draws
+        ]
+        self._journal.add(
+            (self._families[place].label, entry, point, weighed)
+            for (place, entry, point), weighed in zip(draws, dask.compute(*tasks), strict=True)
+        )
+
+
 def plan_posterior(
     sky: xr.Dataset,
     prior: Priors,
@@ -226,7 +256,7 @@ def plan_posterior(
     seed: int = 0,
     tolerance: float = TOLERANCE,
     draws: int = DRAWS,
-    max_draws: int = MAX_DRAWS,
+    max_draws: int | None = None,
     cosmology: Cosmology | None = None,
 ) -> PosteriorPlan:
     """Check the inputs of `posterior`."""
@@ -236,6 +266,8 @@ def plan_posterior(
             f"sky must be one sky, not {sky.sizes['sample']:,}; choose one with .isel(sample=[0])"
         )
     draws = whole_number("draws", draws, *_DRAWS_ALLOWED)
+    if max_draws is None:
+        max_draws = min(_MOST_DRAWS_A_LEAST * draws, _DRAWS_ALLOWED[1])
     effort = Effort(
         real_number("tolerance", tolerance, low=0.02, high=1),
         draws,
@@ -255,13 +287,14 @@ def best_sample(found: xr.Dataset) -> xr.Dataset:
     )
 
 
-def _weigh_draw(target: Target, family: Family, point: Array, seeds: Sequence[int]) -> Weighed:
+def _weigh_draw(
+    target: Target, family: Family, point: Array, baseline: float, seeds: Sequence[int]
+) -> Weighed:
     space, amplitude = family.at(point)
-    return (
-        weigh(target, space, amplitude, np.random.default_rng(seeds))
-        if space and amplitude > 0
-        else Weighed()
-    )
+    if space is None or amplitude <= 0:
+        return Weighed()
+    found = weigh(target, space, amplitude, np.random.default_rng(seeds))
+    return found._replace(log_ratio=found.log_ratio - baseline, guide=found.guide - baseline)
 
 
 def _with_a_manifold(outcome: Outcome, family: Family) -> Outcome:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..aliases import Floats
-from ..errors import InputError, brief, one_of
+from ..errors import InputError, brief, one_of, real_number
 from ..geometry.manifolds import Manifold
-from ..geometry.priors import DISTRIBUTIONS, manifold_at, value_at
+from ..geometry.priors import DISTRIBUTIONS, Fractions, manifold_at, value_at
 
 _TRIES = 200  # to find one possible manifold
 _BELOW_ONE = 1 - 1e-12
@@ -100,7 +100,8 @@ class Prior:
         self._priors = {str(key): value for key, value in description.items() if key != "draws"}
         self._folded = folded
         self._amplitude = self._priors.pop("amplitude", 1.0)
-        value_at("amplitude", self._amplitude, lambda field: 0)
+        for fraction in _fractions_to_try(self._amplitude) or [0.5]:
+            real_number("amplitude", value_at("amplitude", self._amplitude, _always(fraction)), positive=True)
         self._ranges = self._ranges_of_the_manifold()
         if isinstance(self._amplitude, Mapping):
             self._ranges["amplitude"] = _Range.of(self._amplitude)
@@ -116,24 +117,28 @@ class Prior:
         priors, observer = dict(self._priors), self._priors.get("observer")
         if isinstance(observer, list | tuple):
             priors |= {f"observer[{axis}]": prior for axis, prior in enumerate(observer)}
+        asked = self._fields_of_a_draw({})
+        for field, prior in priors.items():  # a value that is never possible is a mistake, and no shape
+            for fraction in _fractions_to_try(prior):
+                asked |= self._fields_of_a_draw({field: fraction})
+        return {field: _Range.of(priors.get(field)) for field in asked}
+
+    def _fields_of_a_draw(self, held: Mapping[str, float]) -> dict[str, float]:
+        """The fractions of some possible manifold that has those `held`."""
         asked: dict[str, float] = {}
         rng, refusals = np.random.default_rng(0), []
 
         def draw(field: str) -> float:
-            asked[field] = rng.random()
+            asked[field] = held.get(field, rng.random())
             return asked[field]
 
         for _ in range(_TRIES):
             try:
                 manifold_at(self._priors, draw, folded=self._folded)
+                return asked
             except InputError as refusal:
                 refusals.append(refusal)
-                continue
-            if not any(isinstance(prior, Mapping) and "choice" in prior for prior in priors.values()):
-                break  # only a choice can change which fields there are
-        if len(refusals) == _TRIES:
-            raise refusals[0]
-        return {field: _Range.of(priors.get(field)) for field in asked}
+        raise refusals[0]
 
     def _paired(self, values: ArrayLike) -> list[tuple[_Range, float]]:
         vector = np.asarray(values, float)
@@ -173,6 +178,17 @@ class Prior:
             psi, cos_theta, phi, hand = (pairs[name][1] for name in _ORIENTATION)
             arguments |= {"angles": (psi, math.acos(cos_theta), phi), "mirrored": hand < 0}
         return arguments
+
+
+def _fractions_to_try(prior: Any) -> list[float]:
+    """One for each value of a choice."""
+    values = prior.get("choice") if isinstance(prior, Mapping) else None
+    count = len(values) if isinstance(values, list | tuple) else 0
+    return [(place + 0.5) / count for place in range(count)]
+
+
+def _always(fraction: float) -> Fractions:
+    return lambda _: fraction
 
 
 def _plain(field: str) -> str:

@@ -41,7 +41,11 @@ def write_posterior(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology, fo
     chains = {name: text for each in families for name, text in _chain(found, each["family"])}
     write_results(folder, results, found, chains)
     context = {"results": results, "conclusions": conclusions, "overview": overview, "corners": corners}
-    write_page(folder, "posterior.html", overview + corners, **context)
+    # The order of a prior's keys is that of the sampler's axes, so it is kept.
+    priors = {
+        each["family"]: f"{json.dumps(each['family'])}: {json.dumps(each['prior'])}" for each in families
+    }
+    write_page(folder, "posterior.html", overview + corners, priors=priors, **context)
     return conclusions
 
 

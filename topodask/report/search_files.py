@@ -13,7 +13,7 @@ from ..geometry.manifolds import Manifold
 from ..inference.sizes import Family, by_size
 from ..inference.verdicts import combined
 from ..skies import schema
-from ..sphere.rotation import euler_to_matrix
+from ..sphere.rotation import in_the_sky
 from ..sphere.turns import direction_of
 from .page import render, write_page
 from .search_figures import search_sketches, simulated_spectra
@@ -55,8 +55,8 @@ def _nearest_clones(member: Manifold, cosmology: Cosmology, orientation: xr.Data
     if member.is_cover:
         return np.empty((0, 3))
     clones = member.group(cosmology).nearest_clones(_SHOWN_CLONES, _SHOWN_REACH)
-    turn = euler_to_matrix([orientation[name].item() for name in schema.ANGLES])
-    return (-1 if orientation["mirrored"].item() else 1) * clones @ turn.T / cosmology.lss_diameter
+    angles = [orientation[name].item() for name in schema.ANGLES]
+    return in_the_sky(clones, angles, orientation["mirrored"].item()) / cosmology.lss_diameter
 
 
 def _place(clone: Floats) -> dict[str, float]:

@@ -35,7 +35,9 @@ def require_room(folder: Path, *, overwrite: bool, identity: str | None = None) 
     earlier, stored = _earlier_results(folder), journal.identity_in(folder / JOURNAL)
     is_ours = dict.fromkeys(_OUTPUTS, bool(earlier))
     if identity is not None:
-        is_ours |= {JOURNAL: stored is not None, CHAINS: "families" in earlier}
+        is_ours[JOURNAL] = stored is not None
+        for chain in (folder / CHAINS).glob("*.paramnames"):
+            is_ours[f"{CHAINS}/{chain.name}"] = chain.name in earlier.get("chains", [])
     taken = [name for name in is_ours if (folder / name).exists()]
     if foreign := [name for name in taken if not is_ours[name]]:
         raise InputError(
@@ -70,15 +72,22 @@ def claimed(folder: Path, *, overwrite: bool, identity: str | None = None) -> It
 
 def progress_lines(folder: Path) -> list[str]:
     """How far the search in `folder` has come. Empty if there is no sign of one."""
-    lines = [f"Search:    finished. Report: {folder / _PAGE}"] if _earlier_results(folder) else []
-    if journal.identity_in(folder / JOURNAL):
-        draws = ", ".join(
-            f"{family} {count:,}" for family, count in journal.draws_in(folder / JOURNAL).items()
-        )
-        lines = [*(lines or ["Search:    not finished"]), f"Draws:     {draws or 'none yet'}"]
-    if lines and (holder := LockedFolder(folder).holder()):
-        lines[0] = f"Search:    running ({holder})"
-    return lines
+    page, draws = folder / _PAGE, folder / JOURNAL
+    has_journal, has_report = (
+        bool(journal.identity_in(draws)),
+        bool(_earlier_results(folder)) and page.exists(),
+    )
+    if not has_journal and not has_report:
+        return []
+    if holder := LockedFolder(folder).holder():
+        state = f"running ({holder})"
+    elif has_report and not (has_journal and draws.stat().st_mtime > page.stat().st_mtime):
+        state = f"finished. Report: {page}"
+    else:
+        state = "not finished; the same command goes on"
+    counts = journal.draws_in(draws).items() if has_journal else ()
+    weighed = ", ".join(f"{family} {count:,}" for family, count in counts)
+    return [f"Search:    {state}", *([f"Draws:     {weighed}"] if weighed else [])]
 
 
 def about(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology) -> Record:

@@ -32,6 +32,11 @@ def euler_to_matrix(angles: ArrayLike) -> Floats:
     return Rotation.from_euler("zyz", np.array(angles, np.float64)).as_matrix()
 
 
+def in_the_sky(vectors: Floats, angles: ArrayLike, mirrored: bool) -> Floats:
+    """Where vectors ([n,] 3) of an aligned manifold lie once it is inverted, if `mirrored`, and turned."""
+    return (-1 if mirrored else 1) * vectors @ euler_to_matrix(angles).T
+
+
 def matrix_to_euler(matrices: ArrayLike) -> Floats:
     """The angles ([n,] 3) of proper rotations ([n,] 3, 3): theta in [0, π], psi and phi in [0, 2π]."""
     from scipy.spatial.transform import Rotation

@@ -101,6 +101,13 @@ def test_a_search_that_is_cut_short_says_so():
     assert (len(outcome.weighed), outcome.converged) == (200, False)
 
 
+def test_one_draw_past_the_plain_ones_does_not_replace_them():
+    short, longer = (
+        run(lambda point: plain(6 + bump(point, 0.4, 0.02)), 1, max_draws=most)[0] for most in (48, 49)
+    )
+    assert log_mean(longer.log_weights) == log_mean(short.log_weights)
+
+
 def test_a_mixtures_density_is_that_of_its_draws():
     rng = np.random.default_rng(0)
     mixture = Mixture(rng.random((60, 2)) ** 3, rng.random(60), rng.random((2, 2)), rng)

@@ -131,6 +131,12 @@ def test_a_table_is_the_same_in_every_form(tmp_path):
     assert response(noise_spectrum=SPECTRUM[0]) == response(noise_spectrum=SPECTRUM[0] * [[1], [2]])
 
 
+@pytest.mark.parametrize("first", [[np.inf, 1], [np.nan, np.nan]])
+def test_a_spectrum_may_have_anything_for_the_monopole_and_the_dipole(first, tmp_path):
+    np.savetxt(tmp_path / "noise.txt", [*first, *SPECTRUM[0, 2:]])
+    assert response(noise_spectrum=tmp_path / "noise.txt") == response(noise_spectrum=SPECTRUM[0])
+
+
 def test_white_noise_is_the_same_in_every_form():
     power = np.radians(100 / 60) ** 2
     forms = [
@@ -175,6 +181,8 @@ def test_a_model_tells_one_instrument_from_another():
         ({"beam": np.c_[2 * ELL, BEAM[0]]}, "every ℓ"),
         ({"beam": "no such.fits"}, "cannot read the beam"),
         ({"noise_spectrum": SPECTRUM[:, :5]}, "must reach lmax"),
+        ({"noise_spectrum": np.c_[6.5 + 10 * ELL, SPECTRUM[0]]}, "no bins"),
+        ({"noise_spectrum": np.full(99, np.radians(0.3 / 60) ** 2 / 2)}, "convert it"),
         ({"noise_spectrum": -SPECTRUM}, "negative"),
         ({"noise_spectrum": 1e-12 * SPECTRUM}, "convert it"),
         ({"noise_variance": 1e-12 * VARIANCE}, "convert it"),

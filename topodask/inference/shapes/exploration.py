@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ...aliases import Floats, Integers
-from ..so3.importance import log_mean_variance
+from ..so3.importance import log_mean, log_mean_variance
 from .mixture import Mixture
 from .weighing import FAINT, Weighed
 
@@ -76,39 +76,56 @@ def explore(
 ) -> Exploration:
     history = _History(dimensions, _EFFECTIVE_SHARE * effort.draws + _EFFECTIVE_A_DIMENSION * dimensions)
     needs_more = yield from _from_the_prior(history, effort, rng)
-    outcome = history.outcome(np.arange(history.plain), effort.tolerance, is_settled=not needs_more)
+    plain = history.outcome(np.arange(history.plain), effort.tolerance, is_settled=not needs_more)
+    if not needs_more or len(history) >= effort.max_draws:
+        return plain
+    adapted = yield from _adapting(history, effort, varied, rng)
+    if adapted.converged:
+        return adapted
+    return max(plain, adapted, key=lambda each: lower_limit(log_mean(each.log_weights), each.error))
+
+
+def lower_limit(log_bayes_factor: float, error: float) -> float:
+    """Which of two estimates to trust. One that has missed a peak is too low, however small its error."""
+    return log_bayes_factor - 2 * error
+
+
+def _adapting(
+    history: "_History", effort: Effort, varied: Variation, rng: np.random.Generator
+) -> Exploration:
+    """Rounds from ever better mixtures, until the settled ones reach the tolerance or the draws run out."""
     settled: list[Integers] = []
-    rounds, scouted_at = 0, HINT - _RISE_TO_SCOUT
-    while needs_more and len(history) < effort.max_draws:
+    rounds_since_scouts, scouted_height = 0, HINT - _RISE_TO_SCOUT
+    while True:
         weights, is_the_posterior = history.furthest_weights()
         # A manifold that has only some of the true one's clones is a peak too, so each new height is tested.
-        is_due = dimensions > 1 and history.height > scouted_at + _RISE_TO_SCOUT
-        if is_due and (is_the_posterior or rounds >= _ROUNDS_BETWEEN_SCOUTS):
-            rounds, scouted_at = 0, history.height
-            count = min(_SCOUTS * effort.draws, (effort.max_draws - len(history)) // 2)
-            scouts = _scouts(history, weights, count, varied, rng)
+        has_risen = history.points.shape[1] > 1 and history.height > scouted_height + _RISE_TO_SCOUT
+        if has_risen and (is_the_posterior or rounds_since_scouts >= _ROUNDS_BETWEEN_SCOUTS):
+            rounds_since_scouts, scouted_height = 0, history.height
+            scouts = _scouts(history, weights, effort, varied, rng)
             history.add_scouts(scouts, (yield scouts))
-            weights, is_the_posterior = (
-                np.pad(weights, (0, len(scouts))),
-                is_the_posterior and history.height == scouted_at,
-            )
-        mixture = Mixture(
-            history.points, weights, history.leads[:0] if is_the_posterior else history.leads, rng
-        )
+            weights = np.pad(weights, (0, len(scouts)))
+            is_the_posterior &= history.height == scouted_height
+
+        leads = history.leads[:0] if is_the_posterior else history.leads
+        mixture = Mixture(history.points, weights, leads, rng)
         points = mixture.draw(min(_DRAWS_A_ROUND * effort.draws, effort.max_draws - len(history)), rng)
-        latest, rounds = history.add(points, (yield points), mixture), rounds + 1
+        latest = history.add(points, (yield points), mixture)
+        rounds_since_scouts += 1
+
         settled = [*settled, latest] if is_the_posterior else []
         counted = np.concatenate(settled[int(_BURN_IN * len(settled)) :] or [history.adapted])
         is_settled = bool(settled) and history.furthest_weights()[1]
         outcome = history.outcome(counted, effort.tolerance, is_settled=is_settled)
-        needs_more = not outcome.converged
-    return outcome
+        if outcome.converged or len(history) >= effort.max_draws:
+            return outcome
 
 
 def _scouts(
-    history: "_History", weights: Floats, count: int, varied: Variation, rng: np.random.Generator
+    history: "_History", weights: Floats, effort: Effort, varied: Variation, rng: np.random.Generator
 ) -> Floats:
     """Variations of heavy draws. Their density is unknown, so they only give leads and never count."""
+    count = min(_SCOUTS * effort.draws, (effort.max_draws - len(history)) // 2)
     places = rng.choice(len(weights), _TRIES_A_SCOUT * count, p=weights)
     tried = (varied(history.points[place], history.weighed[place], rng) for place in places)
     found = list(itertools.islice((point for point in tried if point is not None), count))
@@ -132,12 +149,10 @@ def _from_the_prior(
             return False
         # The more a manifold can tell, the narrower is its peak.
         times = np.clip(history.column("strength")[is_possible] / FAINT, 0, _MOST_TIMES_FOR_STRENGTH).mean()
-        least = math.ceil(effort.draws * max(times, 1)) if dimensions else effort.draws
-        needed = (
-            count
-            * history.outcome(np.arange(count), effort.tolerance).sampling_variance
-            / effort.tolerance**2
-        )
+        least = math.ceil(min(effort.draws * times, effort.max_draws / 2)) if dimensions else 0
+        least = max(least, effort.draws)
+        variance = history.outcome(np.arange(count), effort.tolerance).sampling_variance
+        needed = count * variance / effort.tolerance**2
         has_a_lead = (
             dimensions > 0 and history.column("guide").max() > HINT and not history.furthest_weights()[1]
         )
@@ -231,6 +246,8 @@ class _History:
         else:
             log_weights -= math.log(is_possible.mean())
             variance = (1 / is_possible.mean() - 1) / self.plain
+        if not np.isfinite(log_weights).any():
+            return Outcome(self.weighed, self.plain, counted, log_weights, math.inf, 1, False)
         sampling = log_mean_variance(log_weights) if len(counted) > 1 else 1.0
         numerical = softmax(log_weights) @ self.column("error")[counted]
         error = math.sqrt(variance + sampling + numerical**2)

@@ -20,7 +20,8 @@ from .exploration import partly_redrawn
 from .weighing import Weighed
 
 MAX_FAMILIES = 100
-_PROBES = 8
+_PROBES, _PROBES_IF_IN_DOUBT = 8, 200
+_LEAST_POSSIBLE = 0.5  # of a prior's shapes
 
 Description = str | Manifold | Mapping[str, Any]
 Priors = Description | Sequence["Description | Family"]
@@ -34,7 +35,7 @@ class Family:
 
     @functools.cached_property
     def key(self) -> int:
-        """It depends on the description alone, so that a family's draws do not depend on its company."""
+        """Of the description alone, so that a family's draws do not depend on its company."""
         return int(digest(self.description)[:15], 16)
 
     def at(self, point: Floats) -> tuple[Manifold | None, float]:
@@ -66,8 +67,16 @@ class Family:
     @functools.cached_property
     def probes(self) -> list[Manifold]:
         """A few of its manifolds, on which to check what it needs."""
-        points = np.random.default_rng(0).random((_PROBES, len(self.prior.names)))
-        return list(dict.fromkeys(space for space, _ in map(self.at, points) if space))
+        points = np.random.default_rng(0).random((_PROBES_IF_IN_DOUBT, len(self.prior.names)))
+        spaces = [self.at(point)[0] for point in points[:_PROBES]]
+        if None in spaces:
+            spaces += [self.at(point)[0] for point in points[_PROBES:]]
+        possible = [space for space in spaces if space]
+        if (share := len(possible) / len(spaces)) < _LEAST_POSSIBLE:
+            raise InputError(
+                f"only {share:.0%} of its shapes are possible, and half must be; narrow its ranges"
+            )
+        return list(dict.fromkeys(possible[:_PROBES]))
 
 
 def families_of(prior: Priors) -> list[Family]:

@@ -3,12 +3,10 @@
 import collections
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-
-from ...aliases import Floats, Record
+from ...aliases import Record
 from ...errors import InputError
 from ...files import atomic_path
 from .weighing import Weighed
@@ -16,6 +14,8 @@ from .weighing import Weighed
 _KIND = "topodask posterior"
 _SAME_POINT = 1e-10  # another machine's rounding
 
+Point = Mapping[str, float]
+"""The fraction of each parameter's prior."""
 Entry = tuple[int, int]
 """A family's key, and the draw's number in it."""
 
@@ -49,7 +49,7 @@ class Journal:
 
     def __init__(self, path: Path | None, identity: str) -> None:
         self._path = path
-        self._known: dict[Entry, tuple[list[float], Weighed]] = {}
+        self._known: dict[Entry, tuple[Point, Weighed]] = {}
         if path is None:
             return
         require_usable(path, identity)
@@ -60,18 +60,18 @@ class Journal:
         for line in _lines(path):
             self._known[line["key"], line["number"]] = line["point"], Weighed(**line["weighed"])
 
-    def get(self, entry: Entry, point: Floats) -> Weighed | None:
-        stored, weighed = self._known.get(entry, (None, None))
+    def get(self, entry: Entry, point: Point) -> Weighed | None:
+        stored, weighed = self._known.get(entry, ({}, None))
         return (
-            weighed if stored is not None and np.allclose(stored, point, rtol=0, atol=_SAME_POINT) else None
+            weighed if all(abs(stored.get(name, -1) - point[name]) <= _SAME_POINT for name in point) else None
         )
 
-    def add(self, draws: Iterable[tuple[str, Entry, Floats, Weighed]]) -> None:
+    def add(self, draws: Iterable[tuple[str, Entry, Point, Weighed]]) -> None:
         """Each with its family's label."""
         lines = []
         for label, (key, number), point, weighed in draws:
-            self._known[key, number] = point.tolist(), weighed
-            line = {"family": label, "key": key, "number": number, "point": point.tolist()}
+            self._known[key, number] = point, weighed
+            line = {"family": label, "key": key, "number": number, "point": point}
             lines.append("\n" + json.dumps(line | {"weighed": weighed._asdict()}))
         if self._path:
             with self._path.open("a") as file:

@@ -10,11 +10,11 @@ import xarray as xr
 from scipy.special import softmax
 
 from ...aliases import Floats, Record
-from ...sphere.rotation import euler_to_matrix
+from ...sphere.rotation import in_the_sky
 from ...sphere.turns import direction_of
 from ..so3.importance import log_mean, log_mean_variance
 from ..verdicts import EXCLUSION_LEVEL, bayes_bound, combined
-from .exploration import Outcome
+from .exploration import Outcome, lower_limit
 from .families import Family
 from .weighing import Weighed
 
@@ -80,13 +80,8 @@ def _bands(outcome: Outcome) -> Floats:
             for logs in candidates
             if np.isfinite(logs).any()
         ]
-        table[:, band] = ends[band], ends[band + 1], *_surer(estimates)
+        table[:, band] = ends[band], ends[band + 1], *max(estimates, key=lambda each: lower_limit(*each))
     return table
-
-
-def _surer(estimates: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """Of some (ln B, error). One that has missed a peak is too low, however small its error."""
-    return max(estimates, key=lambda estimate: estimate[0] - 2 * estimate[1])
 
 
 def _samples(family: Family, outcome: Outcome) -> list[Record]:
@@ -99,9 +94,7 @@ def _samples(family: Family, outcome: Outcome) -> list[Record]:
         shape |= {f"observer_{axis}": x for axis, x in zip("xyz", weighed.manifold["observer"], strict=True)}
         shape |= {"amplitude": weighed.amplitude} if "amplitude" in family.description else {}
         for *angles, mirrored, share in weighed.orientations:
-            longitude, latitude = direction_of(
-                euler_to_matrix(angles) @ weighed.clone * (-1 if mirrored else 1)
-            )
+            longitude, latitude = direction_of(in_the_sky(np.array(weighed.clone), angles, bool(mirrored)))
             about = family.label, weight * share, weighed.log_ratio, json.dumps(weighed.manifold)
             orientation = *angles, bool(mirrored), longitude, latitude
             rows.append(

@@ -18,7 +18,7 @@ _MOST_COLUMNS = 10  # ℓ, and the nine spectra of T, E and B
 def read_table(source: sources.Source, option: str) -> tuple[Floats, str | None]:
     """The columns as (column, ℓ from 0 to `MAX_LMAX` at most), and the unit that the file states.
 
-    A first column of rising whole numbers is ℓ. Without one, the rows start at ℓ = 0.
+    A first column that rises throughout is ℓ. Without one, the rows start at ℓ = 0.
     """
     table, unit = _read(Path(source).expanduser(), option) if sources.is_file(source) else (source, None)
     try:
@@ -30,10 +30,15 @@ def read_table(source: sources.Source, option: str) -> tuple[Floats, str | None]
         raise InputError(
             f"{option} must be a few columns with a row for each ℓ, not of shape {columns.shape}"
         )
-    if len(columns) > 1 and (columns[0] % 1 == 0).all() and (np.diff(columns[0]) > 0).all():
+    if (
+        len(columns) > 1
+        and np.isfinite(columns[0]).all()
+        and (np.diff(columns[0]) > 0).all()
+        and columns[0, -1] > LMIN
+    ):
         ell, columns = columns[0], columns[1:]
-        if not 0 <= ell[0] <= LMIN or (np.diff(ell) > 1).any():
-            raise InputError(f"{option}: its first column must hold every ℓ, from 0, 1 or 2 on")
+        if ell[0] not in range(LMIN + 1) or (np.diff(ell) != 1).any():
+            raise InputError(f"{option}: its first column must hold every ℓ, from 0, 1 or 2 on, and no bins")
         columns = np.pad(columns, [(0, 0), (int(ell[0]), 0)])
     columns = columns[:, : MAX_LMAX + 1]
     columns[:, :LMIN] = columns[:, LMIN, None]  # tables have anything for the monopole and the dipole

@@ -15,7 +15,7 @@ from .columns import Column
 from .multipole_tables import read_table
 
 _PLANCK_COLUMNS = ("II_COV", "QQ_COV", "UU_COV")
-_LEAST_UK_ARCMIN = 0.05  # a tenth of the deepest planned survey's, so that noise in K² does not pass for µK²
+_LEAST_UK_ARCMIN = 0.4  # below the deepest planned survey's, and above WMAP's if its mK² were taken for µK²
 _POLARIZED = FIELDS["E"].noise_power
 
 
@@ -43,7 +43,7 @@ def read_spectrum(source: sources.Source | None) -> Floats | None:
     spectra = table[:2] * units.squared_microkelvin_per("noise_spectrum", unit)
     if (spectra < 0).any():
         raise InputError("noise_spectrum must not be negative; its columns are T and then E")
-    _require_plausible("noise_spectrum", spectra.max())
+    _require_plausible("noise_spectrum", spectra[0].max() or spectra.max())
     return spectra if len(spectra) > 1 else spectra * [[1], [_POLARIZED]]
 
 
