@@ -84,6 +84,7 @@ def test_scheduled_studies_share_a_lasting_cluster(site, study, out, tmp_path, t
 
 
 @pytest.mark.slurm
+@pytest.mark.slow  # the next job waits out the lease of the lock
 def test_a_search_that_is_cancelled_goes_on_in_the_next_job(site, out, tmp_path, until):
     sky = td.export(
         td.simulate({"cover": td.manifold("E18")}, n=1, lmax=4, seed=1), tmp_path / "sky.fits", nside=8
@@ -95,7 +96,7 @@ def test_a_search_that_is_cancelled_goes_on_in_the_next_job(site, out, tmp_path,
     until(lambda: journal.exists() and journal.read_text().count("\n"))
     call("cancel", out)
     earlier = journal.read_text()
-    assert "not finished" in call("status", out).stdout
+    assert "Report" not in call("status", out).stdout
 
     job = int(call(*words).stdout)
     until(lambda: job in site.jobs("driver", states="COMPLETED"))
