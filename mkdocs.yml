@@ -30,6 +30,7 @@ nav:
       - reading.md
       - real-skies.md
       - posterior.md
+      - circles.md
       - samplers.md
       - studies.md
       - clusters.md

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..errors import TopodaskError
-from . import clusters, covariance, process, search, skies, studies
+from . import circles, clusters, covariance, process, search, skies, studies
 
 
 class _Commands(click.Group):
@@ -29,6 +29,7 @@ def main() -> None:
 
 
 for _command in (
+    *circles.COMMANDS,
     *clusters.COMMANDS,
     *covariance.COMMANDS,
     *search.COMMANDS,

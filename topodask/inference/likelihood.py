@@ -66,10 +66,9 @@ class SkyLikelihood:
     amplitude: float = 1.0  # of the manifold's spectrum up to `lmax`, against the covering space's
 
     def __post_init__(self) -> None:
-        if self.response and self.response.mask and self.response.lmax != self.lmax:
-            raise InputError(
-                f"these skies were cut from lmax={self.response.lmax}; read them with lmax={self.lmax}"
-            )
+        if self.response:
+            self.response.check(self.fields)
+            self.response.require_uncut(self.lmax)
 
     @property
     def is_masked(self) -> bool:

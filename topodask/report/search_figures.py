@@ -40,7 +40,7 @@ def search_sketches(
         f"The sky as it was searched, and the best orientation of {found['manifold'][best].item()}:"
         " the directions of the observer's nearest clones, and the circles that would match if they lie near"
         " enough. Every sky has a best orientation, so this is no evidence.",
-        partial(_orientation, alm, clones),
+        partial(sky_with_clones, alm, clones),
     )
     if cover is not None:
         caption = "The sky among the covering space's simulations, with all sizes combined."
@@ -115,7 +115,8 @@ def _spectrum(found: xr.Dataset, simulated: dict[str, Floats]) -> Figure:
     return figure
 
 
-def _orientation(alm: Array, clones: Floats) -> Figure:
+def sky_with_clones(alm: Array, clones: Floats) -> Figure:
+    """A map, with the directions of `clones` (n, 3) in L_LSS, and their circles."""
     figure, (axes,) = panels(1, width=7.5, height=3.9)
     sky = mollweide(alm, width=900)
     limit = np.nanmax(np.abs(sky))
@@ -125,15 +126,18 @@ def _orientation(alm: Array, clones: Floats) -> Figure:
         distance = np.linalg.norm(clone)
         axes.plot(*_projected(clone[None] / distance), "X", color="k", mec="w", ms=11)
         if distance < 1:
-            # The two last-scattering surfaces cut each other in the plane halfway to the clone.
-            turn, radius = np.linspace(0, 2 * np.pi, 1500), np.sqrt(1 - distance**2)
-            ring = np.column_stack(
-                [radius * np.cos(turn), radius * np.sin(turn), np.full_like(turn, distance)]
-            )
-            axes.plot(*_projected(Rotation.align_vectors(clone, [0, 0, 1])[0].apply(ring)), "k.", ms=0.8)
+            axes.plot(*_projected(circle_of(clone, 1500)), "k.", ms=0.8)
     axes.set_axis_off()
     figure.colorbar(image, ax=axes, shrink=0.7, label="µK")
     return figure
+
+
+def circle_of(clone: Floats, points: int) -> Floats:
+    """Unit vectors along the circle in which two last-scattering surfaces cut, halfway to the clone."""
+    distance, turn = np.linalg.norm(clone), np.linspace(0, 2 * np.pi, points)
+    radius = np.sqrt(1 - distance**2)
+    ring = np.column_stack([radius * np.cos(turn), radius * np.sin(turn), np.full_like(turn, distance)])
+    return Rotation.align_vectors(clone, [0, 0, 1])[0].apply(ring)
 
 
 def _projected(units: Floats) -> tuple[Floats, Floats]:

@@ -53,7 +53,7 @@ def _earlier_results(folder: Path) -> Record:
     try:
         results = json.loads((folder / _RESULTS).read_bytes())
         is_a_search = "format_version" in results and (
-            {"statistic", "sizes"} <= set(results) or "families" in results
+            {"statistic", "sizes"} <= set(results) or {"families", "candidates"} & set(results)
         )
     except (OSError, ValueError, TypeError):
         return {}
@@ -97,12 +97,16 @@ def about(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology) -> Record:
         "format_version": schema.FORMAT_VERSION,
         **found.attrs,
         **{name: found[name].item() for name in found if not found[name].dims},
-        "spectrum": {"ell": found["ell"].values.tolist()}
-        | {field: found["spectrum"].sel(field=field).values.tolist() for field in found["field"].values},
+        **({"spectrum": _spectrum(found)} if "spectrum" in found else {}),
         "sky": record,
         "instrument": describe(response_of(sky)),
         "cosmology": cosmology.to_dict(),
     }
+
+
+def _spectrum(found: xr.Dataset) -> Record:
+    by_field = {field: found["spectrum"].sel(field=field).values.tolist() for field in found["field"].values}
+    return {"ell": found["ell"].values.tolist()} | by_field
 
 
 def write_results(folder: Path, results: Record, dataset: xr.Dataset, chains: Mapping[str, str] = {}) -> None:

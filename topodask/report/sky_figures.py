@@ -1,6 +1,6 @@
 """Figures of a dataset: spectra, coefficients, covariances and maps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -167,20 +167,24 @@ def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm) -
 
 def mollweide(alm: NDArray[np.complex128], *, width: int = 480) -> Floats:
     """A sky as a (width/2, width) Mollweide image: north up, longitude rising to the left, NaN outside."""
+    return projected(lambda places: values_at(alm, places), width)
+
+
+def projected(function: Callable[[Floats], Floats], width: int) -> Floats:
+    """The same for any function of places (n, 2), which are θ and φ."""
     x, y = np.meshgrid(np.linspace(-1, 1, width), np.linspace(1, -1, width // 2))
     inside = x**2 + y**2 < 1
     angle = np.arcsin(y[inside])
     theta = np.arccos((2 * angle + np.sin(2 * angle)) / np.pi)
     phi = (-np.pi * x[inside] / np.cos(angle)) % (2 * np.pi)
     image = np.full(x.shape, np.nan)
-    image[inside] = ducc0.sht.synthesis_general(
-        alm=alm[None].astype(complex),
-        spin=0,
-        lmax=lmax_of(len(alm)),
-        loc=np.stack([theta, phi], 1),
-        epsilon=1e-5,
-    )[0]
+    image[inside] = function(np.stack([theta, phi], 1))
     return image
+
+
+def values_at(alm: NDArray[np.complex128], places: Floats) -> Floats:
+    options = {"spin": 0, "lmax": lmax_of(len(alm)), "epsilon": 1e-5}
+    return ducc0.sht.synthesis_general(alm=alm[None].astype(complex), loc=places, **options)[0]
 
 
 def _maps(arrays: Arrays, names: list[str]) -> Figure:

@@ -52,10 +52,12 @@ def synthesize(alm: Array, nside: int) -> Array:
     """RING maps from coefficients (field, lm)."""
     options = {"lmax": harmonics.lmax_of(alm.shape[-1]), **_rings(nside)}
     fields = zip(alm[:, None], FIELDS.values(), strict=False)
-    return np.concatenate([ducc0.sht.synthesis(alm=row, **_spin(field), **options) for row, field in fields])
+    return np.concatenate(
+        [ducc0.sht.synthesis(alm=row, **spin_options(field), **options) for row, field in fields]
+    )
 
 
-def _spin(field: Field) -> dict[str, Any]:
+def spin_options(field: Field) -> dict[str, Any]:
     """ducc0's options for one field. E is the gradient part of Q and U."""
     return {"spin": field.spin, "mode": "GRAD_ONLY" if field.spin else "STANDARD"}
 
@@ -72,7 +74,10 @@ def project(maps: Array, lmax: int) -> Array:
     """Σ Ω_pixel Y*_ℓm · map over RING maps: the adjoint of `synthesize`, and nearly its inverse."""
     nside = nside_of(maps.shape[-1])
     options = {"lmax": lmax, **_rings(nside)}
-    alm = [ducc0.sht.adjoint_synthesis(map=own, **_spin(field), **options) for field, own in _by_field(maps)]
+    alm = [
+        ducc0.sht.adjoint_synthesis(map=own, **spin_options(field), **options)
+        for field, own in _by_field(maps)
+    ]
     return np.concatenate(alm) * pixel_area(nside)
 
 

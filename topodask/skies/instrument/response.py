@@ -41,13 +41,6 @@ def working_nside(lmax: int) -> int:
     return max(32, 2 ** math.ceil(math.log2(1.25 * lmax)))
 
 
-def require_maskable(lmax: int, fields: str) -> None:
-    """Refuse an ℓmax at which a mask's matrices would be too large."""
-    limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
-    if lmax > limit:
-        raise InputError(f"lmax must be at most {limit} with a mask and fields={fields!r}, not {lmax}")
-
-
 def tail_lmax(nside: int) -> int:
     """How far the sky and the noise beyond ℓmax are followed on a working grid."""
     return min(3 * nside, MAX_LMAX)
@@ -166,6 +159,15 @@ class Response:
         levels = np.frombuffer(self.noise_levels, "<i2").reshape(-1, len(self.weights))
         return np.exp(levels[: len(stokes_of(fields))] / _LEVELS_AN_E_FOLD)
 
+    def pixel_noise(self, fields: str) -> Floats:
+        """All white noise, in the same form. A partly masked pixel averages less of it."""
+        weights = self.stokes_weights[: len(stokes_of(fields))]
+        white = self.even_noise(fields, tail_lmax(pixels.nside_of(len(self.weights)))).min(
+            axis=1, keepdims=True
+        )
+        exposure = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
+        return (white[_field_of_each_map(fields)] + self.uneven_noise(fields)) * exposure
+
     def noise_spectra(self, fields: str, lmax: int) -> Array:
         """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0).
 
@@ -180,8 +182,16 @@ class Response:
 
     def check(self, fields: str) -> None:
         """Refuse a mask whose matrices would be too large."""
-        if self.mask:
-            require_maskable(self.lmax, fields)
+        limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
+        if self.mask and self.lmax > limit:
+            raise InputError(
+                f"lmax must be at most {limit} with a mask and fields={fields!r}, not {self.lmax}"
+            )
+
+    def require_uncut(self, lmax: int) -> None:
+        """Refuse masked skies that were cut to `lmax`, since a mask mixes the multipoles."""
+        if self.mask and self.lmax != lmax:
+            raise InputError(f"these skies were cut from lmax={self.lmax}; read them with lmax={lmax}")
 
     def matrix_bytes(self, fields: str) -> int:
         """The most memory that `matrices` takes: R in single precision, and the noise's covariance twice."""
@@ -195,6 +205,7 @@ class Response:
         if self.mask is None:
             deviation = np.sqrt(np.einsum("ffl->fl", self.noise_spectra(fields, self.lmax)))
             return None, deviation[:, harmonics.real_lm(self.lmax)[0]].ravel().astype(np.float32)
+        self.check(fields)
         key = [self.to_dict(), cosmology.to_dict(), fields]
         stored = cached_arrays("response", key, lambda: _masked_response(self, cosmology, fields))
         return stored["coupling"], stored["noise_factor"]
@@ -267,7 +278,7 @@ def _masked_response(response: Response, cosmology: Cosmology, fields: str) -> d
 def _pixel_covariance(response: Response, cosmology: Cosmology, fields: str) -> Callable[[Array], Array]:
     """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
     nside = pixels.nside_of(len(response.weights))
-    reach, weights = tail_lmax(nside), response.stokes_weights[: len(stokes_of(fields))]
+    reach = tail_lmax(nside)
     smooth, even = response.smoothing(fields, reach), response.even_noise(fields, reach)
     spectra = transfer_functions(cosmology, reach, fields).spectra() * smooth * smooth[:, None]
     spectra[..., : response.lmax + 1] = 0
@@ -276,9 +287,7 @@ def _pixel_covariance(response: Response, cosmology: Cosmology, fields: str) -> 
     spectra += np.eye(len(fields))[..., None] * (even - white)
     ell = harmonics.healpy_lm(reach)[0]
     correlated, curl = spectra[..., ell], (even - white)[1:, ell]
-    # A partly masked pixel averages less of the noise.
-    exposure = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
-    noise = (white[_field_of_each_map(fields)] + response.uneven_noise(fields)) * exposure
+    noise = response.pixel_noise(fields)
 
     def scatter(maps: Array) -> Array:
         scattered = pixels.synthesize((correlated * pixels.project(maps, reach)).sum(axis=1), nside)

@@ -14,7 +14,7 @@ from ...sphere import harmonics, pixels
 from ...sphere.fields import is_polarized
 from ..instrument.beam import Beam
 from ..instrument.instrument import Instrument, mean_on_grid
-from ..instrument.response import Response, require_maskable
+from ..instrument.response import Response
 from . import beams, noise, ordering, sources, units
 from .arrays import coefficient_rows, refuse_fields_as_skies
 from .columns import Choice
@@ -57,8 +57,6 @@ class Reader:
             raise InputError("polarization_mask needs fields='TE' (--fields TE)")
         if self.lmax is not None:
             self.lmax = whole_number("lmax", self.lmax, harmonics.LMIN, MAX_LMAX)
-            if self._options_of_maps:
-                require_maskable(self.lmax, self.fields)
 
     @property
     def _options_of_maps(self) -> list[str]:
@@ -193,7 +191,6 @@ def _from_map(
         alm = pixels.analyze(maps - offsets, lmax)
         return _sharpened(alm, instrument.beam, fields, nside if pixel_window else None), seen
 
-    seen.check(fields)
     grid = pixels.nside_of(len(seen.weights))
     pairs = zip(content.values, kept, strict=True)
     means = np.stack([mean_on_grid(content.ordered(row, nested=True), used, grid) for row, used in pairs])

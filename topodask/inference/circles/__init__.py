@@ -1,0 +1,1 @@
+"""Matched circles, by the optimal quadratic statistic of one pair of clones. It needs no dense matrix."""
