@@ -27,7 +27,9 @@ datasets:
 experiments:
   aligned:
     dataset: universes
-    models: [forest]
+    models:
+      forest:
+      xgboost: {n_estimators: 945}
   rotated:
     dataset: universes
     n: 2500
@@ -59,7 +61,9 @@ experiments:
     models: [forest]
 
 published:
-  aligned: {forest: {accuracy: 0.998, training: 1, source: Table 1}}
+  aligned:
+    forest: {accuracy: 0.998, training: 1, source: Table 1}
+    xgboost: {accuracy: 0.998, training: 1, source: Table 1}
   rotated:
     forest: {accuracy: 0.914, training: 1, source: Table 1}
     xgboost: {accuracy: 0.942, training: 1, source: Table 1}
