@@ -8,6 +8,7 @@ import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -87,3 +88,10 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture
+def threads_for_a_cluster(monkeypatch):
+    """A command runs on Dask's threads, and starts no cluster."""
+    stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
+    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)

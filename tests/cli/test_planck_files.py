@@ -1,6 +1,5 @@
 """Planck's published CMB map and common mask (release 3), mocked at nside 64 in place of 2048."""
 
-import contextlib
 import json
 from types import SimpleNamespace
 
@@ -101,9 +100,7 @@ def test_a_table_that_is_no_gaussian_is_the_beam(planck, tmp_path):
 
 
 @pytest.mark.parametrize("own_mask", [False, True])
-def test_the_manuals_command_finds_the_torus(planck, own_mask, tmp_path, monkeypatch):
-    stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
-    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
+def test_the_manuals_command_finds_the_torus(planck, own_mask, tmp_path, threads_for_a_cluster):
     options = ["--fwhm", 5, "--mask", planck.mask]
     if own_mask:
         options = ["--column", "5", "--mask", planck.map, "--mask-column", "TMASKINP", "--mask-nested"]

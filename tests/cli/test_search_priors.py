@@ -1,9 +1,7 @@
 """`topodask search` over priors, and through `plan` and `submit`."""
 
-import contextlib
 import json
 import shlex
-from types import SimpleNamespace
 
 import getdist
 import numpy as np
@@ -19,15 +17,11 @@ PRIORS = """\
 tiny cube: {name: E1, L: 0.1}
 """
 
+pytestmark = pytest.mark.usefixtures("threads_for_a_cluster")
+
 
 def run(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
-
-
-@pytest.fixture(autouse=True)
-def threads_for_a_cluster(monkeypatch):
-    stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
-    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import contextlib
 import json
 from types import SimpleNamespace
 
@@ -14,15 +13,11 @@ from topodask.sphere.rotation import euler_to_matrix
 
 LMAX, NSIDE, ANGLES = 10, 32, (0.4, 1.1, 2.0)
 
+pytestmark = pytest.mark.usefixtures("threads_for_a_cluster")
+
 
 def run(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
-
-
-@pytest.fixture(autouse=True)
-def threads_for_a_cluster(monkeypatch):
-    stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
-    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
 
 
 @pytest.fixture(scope="module")

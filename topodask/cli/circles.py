@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
 from .covariance import read_cosmology
 from .process import give_workers_a_head_start
-from .reading import given, reading_options
+from .reading import given, reading_options, sky_to_report
 
 _PATH = click.Path(path_type=Path)
 
@@ -39,13 +38,10 @@ def circles(
     from ..inference.circles.search import plan_circles
     from ..report.circles_files import write_circles
     from ..report.search_folder import claimed, require_room
-    from ..skies.io.read import read_sky
 
     require_room(out, overwrite=overwrite)
     settings = given({name: options.pop(name) for name in ("motions", "family", "simulations", "seed")})
-    model, skies = read_cosmology(cosmology), read_sky(sky, **given(options))
-    if skies.sizes["sample"] > 1:
-        raise InputError(f"{sky} holds {skies.sizes['sample']:,} skies, and a report is of one")
+    model, skies = read_cosmology(cosmology), sky_to_report(sky, given(options))
     plan = plan_circles(skies, cosmology=model, **settings)
     with claimed(out, overwrite=overwrite), connect(cluster, out=out) as client:
         click.echo(f"Dashboard: {client.dashboard_link}", err=True)

@@ -3,9 +3,14 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _PATH = click.Path(path_type=Path)
 
@@ -49,6 +54,16 @@ _READING = (
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_READING), command)
+
+
+def sky_to_report(path: Path, options: dict[str, Any]) -> "xr.Dataset":
+    """Read the one sky that a report is of."""
+    from ..skies.io.read import read_sky
+
+    sky = read_sky(path, **options)
+    if sky.sizes["sample"] > 1:
+        raise InputError(f"{path} holds {sky.sizes['sample']:,} skies, and a report is of one")
+    return sky
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from ..sections import within
 from ..skies.io.read import read_sky
 from ..wording import duration, size_text
 from ..yaml_files import read_yaml
+from .reading import sky_to_report
 
 _MAP_PATTERNS = ("*.fits", "*.fits.gz", "*.npy")
 
@@ -40,10 +41,7 @@ class Request(NamedTuple):
     needs_room: bool
 
     def sky(self) -> xr.Dataset:
-        sky = read_sky(self.path, **self.reading)
-        if sky.sizes["sample"] > 1:
-            raise InputError(f"{self.path} holds {sky.sizes['sample']:,} skies, and a report is of one")
-        return sky
+        return sky_to_report(self.path, self.reading)
 
     def require_room(self, identity: str | None = None) -> None:
         if self.needs_room:

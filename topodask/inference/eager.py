@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 
 from ..cosmology.parameters import Cosmology
-from ..errors import InputError, real_number
+from ..errors import real_number
 from ..geometry.manifolds import Manifold
 from ..resources import own_capacity
 from ..skies import schema
@@ -57,8 +57,7 @@ class Likelihood:
         alternatives: Sequence[Manifold] = (),
     ) -> None:
         sky = schema.validate(sky)
-        if sky.sizes["sample"] != 1:
-            raise InputError(f"sky must be one sky, not {sky.sizes['sample']:,}; `evidence` takes many")
+        schema.require_one_sky(sky, "`evidence` takes many")
         self._likelihood = likelihood_for(sky, alternatives, cosmology, orientation_known=True)
         self._tolerance, self._alm = checked_tolerance(tolerance), schema.lazy_alm(sky).compute()
         self._likelihood.data(self._alm)  # which refuses NaN

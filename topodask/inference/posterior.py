@@ -261,10 +261,7 @@ def plan_posterior(
 ) -> PosteriorPlan:
     """Check the inputs of `posterior`."""
     sky = schema.validate(sky)
-    if sky.sizes["sample"] != 1:
-        raise InputError(
-            f"sky must be one sky, not {sky.sizes['sample']:,}; choose one with .isel(sample=[0])"
-        )
+    schema.require_one_sky(sky)
     draws = whole_number("draws", draws, *_DRAWS_ALLOWED)
     if max_draws is None:
         max_draws = min(_MOST_DRAWS_A_LEAST * draws, _DRAWS_ALLOWED[1])

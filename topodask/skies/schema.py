@@ -215,6 +215,11 @@ def _check_layout(skies: xr.Dataset) -> None:
         raise InputError(f"field must be ['T', 'E'], or 'T' alone as sel(field='T') gives it, not {names!r}")
 
 
+def require_one_sky(skies: xr.Dataset, remedy: str = "choose one with .isel(sample=[0])") -> None:
+    if skies.sizes["sample"] != 1:
+        raise InputError(f"sky must be one sky, not {skies.sizes['sample']:,}; {remedy}")
+
+
 def lmax_of(skies: xr.Dataset) -> int:
     """The largest ℓ that the skies hold."""
     return harmonics.lmax_of(skies.sizes["lm"])

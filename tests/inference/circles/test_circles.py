@@ -1,8 +1,6 @@
 """`circles`, on maps that healpy makes behind a mask."""
 
-import contextlib
 import json
-from types import SimpleNamespace
 
 import healpy as hp
 import numpy as np
@@ -117,9 +115,7 @@ def test_a_masked_map_is_read_past_the_dense_matrices_which_the_rest_still_refus
         td.evidence(sky, COVER, orientation="known")
 
 
-def test_the_command_writes_its_report(tmp_path, monkeypatch):
-    stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
-    monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
+def test_the_command_writes_its_report(tmp_path, monkeypatch, threads_for_a_cluster):
     monkeypatch.chdir(tmp_path)
     ((values, _),) = maps_of(COVER, 1)
     np.save("<b>map.npy", values)

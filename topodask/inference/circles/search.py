@@ -192,10 +192,7 @@ def plan_circles(
     """Check the inputs of `circles`."""
     sky = schema.validate(sky)
     one_of("motions", motions, MOTIONS)
-    if sky.sizes["sample"] != 1:
-        raise InputError(
-            f"sky must be one sky, not {sky.sizes['sample']:,}; choose one with .isel(sample=[0])"
-        )
+    schema.require_one_sky(sky)
     lmax, response = whole_number("lmax", schema.lmax_of(sky), LEAST_LMAX, MAX_LMAX), response_of(sky)
     if response:
         response.require_uncut(lmax)
