@@ -1,119 +1,210 @@
 """`circles` on maps that healpy makes, at ℓmax = 200 behind a mask.
 
-python benchmarks/circles.py MASK slabs COUNT    injected slabs: where they come back, and how strongly
-python benchmarks/circles.py MASK cover COUNT    the p-values of skies of the covering space
+python benchmarks/circles.py MASK cover COUNT      the p-values of skies of the covering space
+python benchmarks/circles.py MASK slabs COUNT      injected slabs: where they come back, and how strongly
+python benchmarks/circles.py MASK cubes COUNT      injected cubes at the limit: how often they are excluded
+python benchmarks/circles.py MASK twisted COUNT    twisted slabs, beside the classical statistic
+python benchmarks/circles.py MASK off-axis COUNT   E3 and E7, on the motions around the truth
+python benchmarks/circles.py MASK shards COUNT     the time of `all`, from so many of its shards
 """
 
+import resource
 import sys
 import time
 
 import dask
 import healpy as hp
 import numpy as np
+from circles_skies import COSMOLOGY, LMAX, compact, read, slabs, turned_at_random
 from scipy import stats
 
 import topodask as td
-from topodask.cosmology.transfer import transfer_functions
-from topodask.inference.circles.cells import cells_for
+from topodask.inference.circles.cells import Cells, cells_for
+from topodask.inference.circles.grids import distances_for
 from topodask.inference.circles.limits import threshold
+from topodask.inference.circles.motions import Motions, frames_of
+from topodask.inference.circles.null import p_value
+from topodask.inference.circles.off_axis import deviation_for
+from topodask.inference.circles.rigid import motions_of
 from topodask.inference.circles.search import plan_circles
-from topodask.inference.circles.translations import distances_for, translation_scan
-from topodask.sphere import harmonics
-from topodask.sphere.pixels import pixel_window
+from topodask.inference.circles.sharded import ShardedSearch
+from topodask.inference.circles.shards import Layout, Shard, peaks_in
+from topodask.inference.circles.translations import translation_scan
 
-LMAX, TAIL, NSIDE, FWHM = 200, 300, 128, 60
-REACH = 700  # of kχ. The little power beyond is added as isotropic
-DISTANCES = 0.7711, 0.9713
-COSMOLOGY = td.Cosmology()
-
-
-def slabs(distance, count, rng):
-    """Healpy rows of a slab along z, from its own modes: k_z = 2πn/L, and any k beyond that."""
-    transfer, length = transfer_functions(COSMOLOGY, LMAX), distance * COSMOLOGY.lss_diameter
-    step, (ell, m) = 2 / COSMOLOGY.lss_diameter, harmonics.real_lm(LMAX)
-    real, kept = np.zeros((len(ell), count), np.float32), np.zeros(LMAX + 1)
-    is_cosine = harmonics.real_lm(LMAX, lmin=0)[1] >= 0
-    is_cosine[: harmonics.LMIN**2] = False
-    groups = [
-        (order, np.flatnonzero((m[m >= 0] == order) & (ell[m >= 0] % 2 == parity)))
-        for order in range(LMAX + 1)
-        for parity in (0, 1)
-    ]
-    for n, along in enumerate(np.arange(0, REACH * step - step, 2 * np.pi / length)):
-        k = np.arange(along + step / 2, REACH * step, step)
-        directions = np.column_stack([np.sqrt(k**2 - along**2), 0 * k, 0 * k + along])
-        weights = np.sqrt((2 if n else 1) * 16 * np.pi**3 * step / length) / k
-        radial = transfer.at(k)[0] * weights * (-1) ** (np.arange(LMAX + 1) // 2)[:, None]
-        kept += (radial**2).sum(axis=1) / (4 * np.pi)
-        modes = harmonics.real_harmonics(directions, LMAX, np.float32, wanted=is_cosine)
-        modes[abs(modes) < 1e-12] = 0
-        radial = np.where(abs(radial) > 1e-12, radial, 0).astype(np.float32)
-        for order, rows in groups:
-            degrees = ell[m >= 0][rows]
-            amplitudes = modes[rows] * radial[degrees] / np.float32(np.sqrt(2) if order else 1)
-            for signed in {order, -order}:
-                real[harmonics.real_index(degrees, signed)] += amplitudes @ rng.standard_normal(
-                    (len(k), count), np.float32
-                )
-    missing = (transfer.spectra()[0, 0] - kept).clip(min=0)
-    return harmonics.from_real(real.T + np.sqrt(missing[ell]) * rng.standard_normal((count, len(ell))))
+RADII = np.radians(np.arange(10, 80, 0.4))  # of the classical search
+CUBE = 0.995
+OFF_AXIS = (
+    td.manifold("E3", Lx=1.1, Lz=0.55, observer=(0.25, 0.15, 0)),
+    td.manifold("E7", LAx=0.7, L1y=1.3, L2z=1.1, observer=(0, 0.2, 0)),
+)
 
 
-def read(alm, mask):
-    """With the covering space's sky beyond, or everywhere if `alm` is None."""
-    whole = hp.synalm(transfer_functions(COSMOLOGY, TAIL).spectra()[0, 0])
-    if alm is not None:
-        whole[harmonics.ordering_index(LMAX, "ml", stored_lmax=TAIL)] = alm
-    pixels = hp.alm2map(hp.almxfl(whole, pixel_window(NSIDE, TAIL)), NSIDE, fwhm=np.radians(FWHM / 60))
-    return td.read_sky(pixels, lmax=LMAX, unit="uK", fwhm_arcmin=FWHM, mask=mask)
+def cover(mask, count, rng):
+    results = []
+    for _ in range(count):
+        sky, start = read(None, mask), time.process_time()
+        results.append(td.circles(sky).p_value.item())
+        print(f"p = {results[-1]:.3f} in {time.process_time() - start:.1f} CPU s", flush=True)
+    print(f"Kolmogorov–Smirnov p = {stats.kstest(results, 'uniform').pvalue:.2f}")
+
+
+def plain_slabs(mask, count, rng):
+    results = []
+    for distance in (0.7711, 0.9713):
+        for own in slabs(distance, 0, count, rng):
+            alm, turn = turned_at_random(own, rng)
+            results.append(report_slab(read(alm, mask), distance, turn[:, 2]))
+    found, expected = np.transpose(results)
+    share = found @ expected / (expected @ expected)
+    print(f"found / expected = {share:.2f}, with a scatter of {np.std(found - share * expected):.2f}σ")
 
 
 def report_slab(sky, distance, direction):
     """Returns the significance at the grid's nearest point, and its expectation."""
-    plan, cells, distances = plan_circles(sky), cells_for(LMAX), distances_for(LMAX)
-    usual = plan.usual_power()
-    null, filtered = plan.null(usual), plan.scanner.levelled(plan.scanner.filtered(sky.alm.values), usual)[0]
-    row, point, best = (
-        abs(distances - distance).argmin(),
-        abs(cells.directions @ direction).argmax(),
-        (-np.inf, 0, 0),
-    )
+    calibration, cells, distances = plan_circles(sky).calibration, cells_for(LMAX), distances_for(LMAX)
+    scanner, null = calibration.scanner, calibration.null()
+    filtered = scanner.levelled(scanner.filtered(sky.alm.values), calibration.usual_power)[0]
+    row, point = abs(distances - distance).argmin(), abs(cells.directions @ direction).argmax()
+    best = -np.inf, 0, 0
     for place, values in enumerate(translation_scan(COSMOLOGY, LMAX, "T")(filtered)):
-        significance = (values - null.mean[place, cells.of_directions]) / null.deviation[
-            place, cells.of_directions
-        ]
+        mean, deviation = null.mean[place, cells.of_directions], null.deviation[place, cells.of_directions]
+        significance = (values - mean) / deviation
         best = max(best, (significance.max(), place, significance.argmax()))
         if place == row:
             at_truth = significance[point]
     where = row, cells.of_directions[point]
-    angle = np.degrees(np.arccos(min(abs(cells.directions[best[2]] @ direction), 1)))
     print(
-        f"d {distance}, latitude {np.degrees(np.arcsin(abs(direction[2]))):2.0f}°:"
-        f" expected {null.expected[where]:4.1f}σ,"
-        f" found {at_truth:4.1f}σ, excluded {at_truth < threshold(null.least_expected[where])};"
-        f" best {best[0]:4.1f}σ, off by {distances[best[1]] - distance:+.4f} and {angle:.2f}°",
+        f"d {distance}: expected {null.expected[where]:4.1f}σ, found {at_truth:4.1f}σ,"
+        f" excluded {at_truth < threshold(null.least_expected[where])}; best {best[0]:4.1f}σ,"
+        f" off by {distances[best[1]] - distance:+.4f}"
+        f" and {degrees(cells.directions[best[2]], direction):.2f}°",
         flush=True,
     )
     return at_truth, null.expected[where]
 
 
+def degrees(first, second):
+    return np.degrees(np.arccos(np.minimum(abs(first @ second), 1)))
+
+
+def cubes(mask, count, rng):
+    for own in compact(td.manifold("E1", L=CUBE), count, rng):
+        found = td.circles(read(turned_at_random(own, rng)[0], mask))
+        sure = found.confidence.sel(radius=CUBE, method="nearest").item()
+        print(f"limit {found.limit:.4f}, confidence {sure:.3f}, p = {found.p_value:.2g}", flush=True)
+
+
+def classical(sky, directions):
+    """Cornish, Spergel and Starkman (1998), weighted by m as in Cornish et al. (2004).
+
+    The highest S at each radius, over the directions, the twists and both senses.
+    """
+    values, around = hp.alm2map(sky.alm.values[0].astype(complex), 512), np.arange(512) * 2 * np.pi / 512
+    circles = np.sin(RADII)[:, None, None] * np.column_stack([np.cos(around), np.sin(around), 0 * around])
+    heights, m, highest = np.cos(RADII)[:, None, None] * [0, 0, 1], np.arange(257), np.zeros(len(RADII))
+    for frame in frames_of(directions):
+        near, far = (
+            np.fft.rfft(values[hp.vec2pix(512, *np.moveaxis((circles + side * heights) @ frame.T, -1, 0))])
+            for side in (1, -1)
+        )
+        norm = (m * (abs(near) ** 2 + abs(far) ** 2)).sum(axis=1)
+        for other in (far, far.conj()):
+            highest = np.maximum(highest, 512 * np.fft.irfft(m * near * other).max(axis=1) / norm)
+    return highest
+
+
+def whitened(sky):
+    calibration = plan_circles(sky).calibration
+    return dask.compute(calibration.matcher, calibration.whitened(calibration.filtered(sky)))
+
+
+def twisted(mask, count, rng):
+    """Both search the shard that holds the truth. Their p-values are those of a whole search."""
+    layout, twist, times = Layout(LMAX, False), np.radians(73), np.zeros(2)
+    calibration = plan_circles(read(None, mask)).calibration
+    maxima = ShardedSearch(calibration, layout, None, "", lambda *_: None).simulated_maxima()
+    numbers = np.linspace(0, len(layout) - 1, 32).astype(int)
+    null = np.array([classical(read(None, mask), np.vstack(layout.shard(n).directions)) for n in numbers])
+    mean, deviation = (np.polyval(np.polyfit(RADII, each, 4), RADII) for each in (null.mean(0), null.std(0)))
+    for distance in (0.5113, 0.7711, 0.9713):
+        for own in slabs(distance, twist, count, rng):
+            alm, turn = turned_at_random(own, rng)
+            sky, shard = read(alm, mask), layout.shard(Cells(8).of(turn[None, :, 2])[0])
+            (matcher, white), start = whitened(sky), time.process_time()
+            best, middle = peaks_in(layout.search(matcher, white, shard)).take([0]), time.process_time()
+            highest = classical(sky, np.vstack(shard.directions))
+            times += middle - start, time.process_time() - middle
+            theirs = p_value(
+                ((highest - mean) / deviation).max(), ((null - mean) / deviation).max(1), len(layout)
+            )
+            truth = matcher(
+                white, motions_of(td.manifold("E16", L=distance, twist=73), COSMOLOGY).turned(turn)
+            )
+            print(
+                f"d {distance}: at the truth {truth.significance[0]:4.1f}σ of {truth.expected[0]:4.1f};"
+                f" best {best.significance[0]:4.1f}σ, off by {best.motions.distances[0] - distance:+.4f},"
+                f" {degrees(best.motions.directions[0], turn[:, 2]):.2f}°"
+                f" and a twist of {np.degrees(best.motions.twists[0] - twist):+.2f}°;"
+                f" p = {p_value(best.significance[0] ** 2, maxima**2, len(layout)):.2g},"
+                f" classical {theirs:.2g}",
+                flush=True,
+            )
+    print("CPU s a shard: {:.2f}, classical {:.2f}".format(*times / 3 / count))
+
+
+def off_axis(mask, count, rng):
+    """The 30 matrices of the search's own grid whose axes are nearest the truth, each with every clone."""
+    layout = Layout(LMAX, True)
+    for space in OFF_AXIS:
+        for own in compact(space, count, rng):
+            alm, turn = turned_at_random(own, rng)
+            truth, (matcher, white) = (
+                motions_of(space, COSMOLOGY).turned(turn).take([0]),
+                whitened(read(alm, mask)),
+            )
+            shard = layout.shard(Cells(8).of(truth.axes)[0])
+            axes = Motions(shard.matrices, np.ones((len(shard.matrices), 3))).axes
+            patch = Shard(shard.directions[:1], shard.matrices[np.argsort(degrees(axes, truth.axes[0]))[:30]])
+            best, exact = peaks_in(layout.search(matcher, white, patch)).take([0]), matcher(white, truth)
+            angle = min(
+                degrees(best.motions.directions[0], each[0] / truth.distances)
+                for each in (truth.clones, truth.partners)
+            )
+            print(
+                f"{space.name}: at the truth {exact.significance[0]:.1f}σ of {exact.expected[0]:.1f};"
+                f" best {best.significance[0]:.1f}σ,"
+                f" off by {best.motions.distances[0] - truth.distances[0]:+.4f}"
+                f" and {angle:.2f}°, its axis by {degrees(best.motions.axes[0], truth.axes[0]):.2f}°;"
+                f" twist {np.degrees(best.motions.twists[0]):.0f}°, mirrored {best.motions.mirrored[0]}",
+                flush=True,
+            )
+
+
+def shards(mask, count, rng):
+    layout, (matcher, white) = Layout(LMAX, True), whitened(read(None, mask))
+    deviation_for(matcher.scanner)
+    for number in rng.choice(len(layout), count, replace=False):
+        start = time.process_time()
+        best = peaks_in(layout.search(matcher, white, layout.shard(number))).significance[0]
+        seconds, memory = (
+            time.process_time() - start,
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        )
+        print(
+            f"{best:.1f}σ in {seconds:.0f} CPU s and {memory:.1f} GB;"
+            f" all take {seconds * len(layout) / 3600:.0f} h"
+        )
+
+
 if __name__ == "__main__":
     dask.config.set(scheduler="sync")
-    mask, kind, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
     np.random.seed(1)  # noqa: NPY002, since healpy draws from it
-    rng, results = np.random.default_rng(1), []
-    if kind == "cover":
-        for _ in range(count):
-            sky, start = read(None, mask), time.process_time()
-            results.append(td.circles(sky).p_value.item())
-            print(f"p = {results[-1]:.3f} in {time.process_time() - start:.1f} CPU s", flush=True)
-        print(f"Kolmogorov–Smirnov p = {stats.kstest(results, 'uniform').pvalue:.2f}")
-    else:
-        for distance in DISTANCES:
-            for alm in slabs(distance, count, rng):
-                theta, phi = np.arccos(rng.random()), 2 * np.pi * rng.random()
-                hp.rotate_alm(alm, 0, theta, phi)
-                results.append(report_slab(read(alm, mask), distance, hp.ang2vec(theta, phi)))
-        found, expected = np.transpose(results)
-        share = found @ expected / (expected @ expected)
-        print(f"found / expected = {share:.2f}, with a scatter of {np.std(found - share * expected):.2f}σ")
+    kinds = {
+        "cover": cover,
+        "slabs": plain_slabs,
+        "cubes": cubes,
+        "twisted": twisted,
+        "off-axis": off_axis,
+        "shards": shards,
+    }
+    kinds[sys.argv[2]](sys.argv[1], int(sys.argv[3]), np.random.default_rng(1))

@@ -6,6 +6,7 @@ from .geometry.default_priors import default_priors as default_priors
 from .geometry.manifolds import Manifold as Manifold
 from .geometry.manifolds import manifold as manifold
 from .geometry.priors import draw_manifolds as draw_manifolds
+from .inference.circles.given import score_clones as score_clones
 from .inference.circles.search import circles as circles
 from .inference.eager import Likelihood as Likelihood
 from .inference.evidence import align as align

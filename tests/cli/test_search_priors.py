@@ -52,10 +52,10 @@ def test_the_report_the_chains_and_what_a_second_search_may_touch(words, tmp_pat
     assert chain.mean("Lx") == pytest.approx(0.3, abs=0.02)
 
     assert "--overwrite" in run(*words).output
-    journal = (out / "draws.jsonl").read_bytes()
+    journal = (out / "journal.jsonl").read_bytes()
     (out / "report.html").unlink()  # as if it was killed at the very end
     assert run(*words).output == output
-    assert (out / "draws.jsonl").read_bytes() == journal
+    assert (out / "journal.jsonl").read_bytes() == journal
 
     (out / "getdist" / "mine.txt").write_text("kept")
     assert "--overwrite" in run(*words, "--seed", 1).output
@@ -67,9 +67,9 @@ def test_the_report_the_chains_and_what_a_second_search_may_touch(words, tmp_pat
 
 def test_a_folder_with_anothers_files_is_refused(words, tmp_path):
     (tmp_path / "search").mkdir()
-    (tmp_path / "search" / "draws.jsonl").write_text("mine")
+    (tmp_path / "search" / "journal.jsonl").write_text("mine")
     assert "no search wrote it" in run(*words, "--overwrite").output
-    assert (tmp_path / "search" / "draws.jsonl").read_text() == "mine"
+    assert (tmp_path / "search" / "journal.jsonl").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_a_search_that_is_cancelled_goes_on_in_the_next_job(site, out, tmp_path,
     )
     words = ["submit", "search", sky, "--lmax", 4, "--prior", "E17", "--draws", 320, "--out", out]
     words += ["--cluster", site.profile()]
-    journal = out / "draws.jsonl"
+    journal = out / "journal.jsonl"
     assert call(*words).exit_code == 0
     until(lambda: journal.exists() and journal.read_text().count("\n"))
     call("cancel", out)

@@ -150,7 +150,7 @@ def test_a_prior_whose_keys_are_reordered_takes_no_draw_for_another(sky, tmp_pat
 
 
 def test_a_killed_search_goes_on_to_the_same_result(sky, tmp_path, monkeypatch):
-    journal, calls, weigh = tmp_path / "draws.jsonl", [], module.weigh
+    journal, calls, weigh = tmp_path / "journal.jsonl", [], module.weigh
     whole = td.posterior(sky, CUBES, checkpoint=journal, **QUICK)
     lines = journal.read_text().splitlines()
     journal.write_text("\n".join(lines[:11])[:-40])

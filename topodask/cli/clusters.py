@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ..errors import InputError
-from . import search
+from . import queued
 
 
 @click.group()
@@ -97,18 +97,18 @@ def submit(
 ) -> None:
     """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number.
 
-    `topodask submit search MAP ...` queues a search.
+    `topodask submit search MAP ...` and `topodask submit circles MAP ...` queue a search.
     """
     from ..cluster import submit as batch
     from ..resources import Capacity
     from ..study.plan import plan_study
 
     # A refusal should come now, and not after the wait in the queue.
-    if context := search.parsed(study, arguments, out):
+    if context := queued.parsed(study, arguments, out):
         if priority:
             raise InputError("--priority is for studies, and a search has none")
-        search.job_of(context)
-        command = search.command_line(context)
+        queued.job_of(context)
+        command = queued.command_line(context)
     else:
         plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))
         command = batch.run_command(study, priority)

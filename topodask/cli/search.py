@@ -1,7 +1,7 @@
 """`search`, which `plan` and `submit` take too."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +74,10 @@ def search(out: Path, cluster: str, **_: Any) -> None:
       topodask search smica.fits --mask mask.fits                  cubes of 30 sizes
       topodask search smica.fits --mask mask.fits --manifold all   every flat topology
     """
+    run_job(job_of, out, cluster)
+
+
+def run_job(job_of: Callable[[click.Context], "Job"], out: Path, cluster: str) -> None:
     give_workers_a_head_start(cluster)
     from ..cluster.connect import connect
     from ..locks import LockedFolder
@@ -88,48 +92,12 @@ def search(out: Path, cluster: str, **_: Any) -> None:
     click.echo(f"Report: {out / 'report.html'}")
 
 
-def parsed(study: str, arguments: Sequence[str], out: Path | None) -> click.Context | None:
-    """The search that `plan` or `submit` is given in place of a study, if it is."""
-    if study == search.name and arguments:
-        words = [*arguments, *(["--out", str(out)] if out else [])]
-        return search.make_context(search.name, words, click.get_current_context())
-    if arguments and arguments[0].startswith("-"):
-        raise click.NoSuchOption(arguments[0])
-    if arguments:
-        raise click.UsageError(f"Got unexpected extra argument ({arguments[0]})")
-    return None
-
-
-def command_line(context: click.Context) -> list[str]:
-    """The same search, for a job in another folder. It leaves out --out, which the job gives."""
-    words = [str(search.name)]
-    for parameter in search.params:
-        name = str(parameter.name)
-        if name == "out" or not _is_given(context, name):
-            continue
-        value, flag = context.params[name], parameter.opts[0]
-        if isinstance(parameter, click.Argument):
-            words.append(_anywhere(value))
-        elif isinstance(value, bool):
-            words.append(flag if value else parameter.secondary_opts[0])
-        elif parameter.nargs > 1:
-            words += [flag, *map(str, value)]
-        else:
-            values = value if parameter.multiple else [value]
-            words += [f"{flag}={_anywhere(_prior(each) if name == 'prior' else each)}" for each in values]
-    return words
-
-
-def _anywhere(value: object) -> str:
-    return str(value.expanduser().absolute() if isinstance(value, Path) else value)
-
-
-def _prior(word: str) -> str | Path:
-    """A name, or else a file."""
+def name_or_file(word: str) -> str | Path:
+    """What a word of --prior is."""
     return word if word.isalnum() and (word.casefold() == "all" or not Path(word).is_file()) else Path(word)
 
 
-def _is_given(context: click.Context, name: str) -> bool:
+def is_given(context: click.Context, name: str) -> bool:
     return context.get_parameter_source(name) != ParameterSource.DEFAULT
 
 
@@ -139,7 +107,7 @@ def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
 
     options = dict(context.params)
     own = {name: options.pop(name) for name in (*_OF_SIZES, *_OF_PRIORS, *_OF_BOTH)}
-    priors = list(map(_prior, own["prior"]))
+    priors = list(map(name_or_file, own["prior"]))
     if is_all := own["topology"].casefold() == "all":
         priors.insert(0, "all")
     if priors:
@@ -162,7 +130,7 @@ def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
 
 def _refuse(context: click.Context, names: Collection[str], kind: str) -> None:
     for parameter in search.params:
-        if parameter.name in names and _is_given(context, parameter.name):
+        if parameter.name in names and is_given(context, parameter.name):
             raise InputError(f"{parameter.opts[0]} is for a search over {kind}")
 
 

@@ -1,4 +1,4 @@
-"""The two kinds of `topodask search`, with their inputs checked: what they take, and running them."""
+"""The searches of one real sky, with their inputs checked: what they take, and running them."""
 
 import glob
 from collections.abc import Sequence
@@ -12,11 +12,13 @@ from distributed import progress
 
 from ..aliases import Record
 from ..errors import InputError
+from ..inference.circles.search import plan_circles
 from ..inference.posterior import plan_posterior
 from ..inference.search import plan_search
 from ..inference.shapes.families import Family as PriorFamily
 from ..inference.shapes.families import families_of
 from ..inference.sizes import Family
+from ..report.circles_files import write_circles
 from ..report.posterior_files import write_posterior
 from ..report.search_files import write_search
 from ..report.search_folder import JOURNAL, claimed, require_room
@@ -31,7 +33,7 @@ _MAP_PATTERNS = ("*.fits", "*.fits.gz", "*.npy")
 
 
 class Request(NamedTuple):
-    """What both kinds of search are given."""
+    """What every kind of search is given."""
 
     path: Path
     reading: Record  # the options of `read_sky`
@@ -155,3 +157,30 @@ class OverPriors:
             if shows_progress:
                 click.echo()
             return write_posterior(plan.sky, found, plan.likelihood.cosmology, folder)
+
+
+class ForCircles:
+    def __init__(self, request: Request) -> None:
+        self._request, self._plan = request, plan_circles(request.sky(), **request.settings)
+        self._identity = self._plan.identity if self._plan.layout else None
+        request.require_room(self._identity)
+
+    def summary(self, capacity: Capacity) -> list[str]:
+        plan, cost = self._plan, self._plan.cost
+        capacity.require("the search", cost.memory, "lower --lmax")
+        shards = f", in {len(plan.layout):,} shards" if plan.layout else ""
+        return [
+            f"Circles of {plan.motions}{shards}, with {plan.calibration.simulations} simulated skies.",
+            f"Roughly {_time(cost.seconds, capacity)} at most, in {size_text(cost.memory)} a worker.",
+        ]
+
+    def run(self, *, shows_progress: bool) -> list[str]:
+        plan, folder = self._plan, self._request.folder
+
+        def show(done: int, count: int) -> None:
+            if shows_progress:
+                click.echo(f"\r{done:,} of {count:,} shards", nl=done == count)
+
+        with claimed(folder, overwrite=self._request.overwrite, identity=self._identity):
+            found = plan.run(folder / JOURNAL, show)
+            return write_circles(plan.sky, found, plan.calibration.scanner.cosmology, folder)

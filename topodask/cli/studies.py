@@ -6,7 +6,7 @@ import click
 
 from ..errors import InputError, one_of
 from ..study.presets import PRESETS
-from . import search
+from . import queued
 from .process import give_workers_a_head_start
 
 _PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
@@ -45,7 +45,7 @@ def plan(study: str, arguments: tuple[str, ...], out: Path | None, cluster: str 
     """Check a STUDY (a YAML file or a preset) and show its sizes, memory, disk and rough time.
 
     It refuses what `run` would. With --out or --cluster, a study that would not fit there is an error too.
-    `topodask plan search MAP ...` sizes a search.
+    `topodask plan search MAP ...` and `topodask plan circles MAP ...` size a search.
     """
     from rich.table import Table
 
@@ -56,8 +56,8 @@ def plan(study: str, arguments: tuple[str, ...], out: Path | None, cluster: str 
     from ..wording import duration, size_text
 
     profile = load_profile(cluster or "local")
-    if context := search.parsed(study, arguments, out):
-        click.echo("\n".join(search.job_of(context, needs_room=bool(out)).summary(capacity(profile))))
+    if context := queued.parsed(study, arguments, out):
+        click.echo("\n".join(queued.job_of(context, needs_room=bool(out)).summary(capacity(profile))))
         return
     sized = plan_study(study, out, capacity=capacity(profile))
     table = Table("Stage", box=None, pad_edge=False)

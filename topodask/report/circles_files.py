@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from ..aliases import Array, Floats, Record
 from ..cosmology.parameters import Cosmology
+from ..inference.circles.motions import about_axes
 from ..sphere import harmonics, pixels
 from ..sphere.fields import by_field
 from ..sphere.turns import direction_of
@@ -21,6 +22,20 @@ from .search_folder import about, write_results
 from .sky_figures import projected, values_at
 
 _SHOWN_RADII = (0.5, 0.9, 0.97, 1.0)
+_SEARCHED = {
+    "translations": (
+        "Directions in which a clone that is not turned is",
+        "Only pure translations were searched.",
+    ),
+    "back-to-back": (
+        "Back-to-back clones, of any direction and twist, that are",
+        "Only clones that lie opposite their partners were searched, with any twist, mirrored or not.",
+    ),
+    "all": (
+        "Turned and mirrored clones, about any axis, that are",
+        "Twists that no lattice allows were searched only about the clone's own direction.",
+    ),
+}
 _POINTS_A_CIRCLE = 720
 _LOWEST_SHOWN_ELL = 20  # longer waves are mostly the late ISW effect, which does not match
 
@@ -37,14 +52,25 @@ def write_circles(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology, fold
     )
     (pictures,) = render([_sketches(found, by_field(sky.alm.values)[0, 0])])
     write_results(folder, results, found)
-    write_page(folder, "circles.html", pictures, results=results, conclusions=conclusions, shown=pictures)
+    write_page(
+        folder,
+        "circles.html",
+        pictures,
+        results=results,
+        conclusions=conclusions,
+        shown=pictures,
+        scope=_SEARCHED[found.attrs["motions"]][1],
+    )
     return conclusions
 
 
 def _candidate(own: xr.Dataset) -> Record:
-    longitude, latitude = direction_of(own["direction"].values)
-    numbers = {name: own[name].item() for name in ("distance", "twist", "significance")}
-    return numbers | {"longitude": longitude, "latitude": latitude}
+    record = {name: own[name].item() for name in ("distance", "twist", "mirrored", "significance", "if_real")}
+    for prefix, name in (("", "direction"), ("partner_", "partner"), ("axis_", "turn_axis")):
+        record[f"{prefix}longitude"], record[f"{prefix}latitude"] = direction_of(own[name].values)
+    return record | {
+        "motion": "mirrored" if record["mirrored"] else f"turned by {np.degrees(record['twist']) + 0:.1f}°"
+    }
 
 
 def _conclusions(results: Record, excluded: xr.DataArray) -> list[str]:
@@ -58,15 +84,16 @@ def _conclusions(results: Record, excluded: xr.DataArray) -> list[str]:
         limit = f"a shortest translation {span} is excluded at 95%"
     return [
         f"Best pair of circles: {best['significance']:.1f}σ, for a clone {best['distance']:.3f} away toward"
-        f" ({best['longitude']:.1f}°, {best['latitude']:.1f}°).",
+        f" ({best['longitude']:.1f}°, {best['latitude']:.1f}°), {best['motion']}.",
         f"p = {results['p_value']:.2g} for the whole search, from {results['simulations']} simulations.",
-        f"Directions in which a clone that is not turned is excluded at 95%: {shares}.",
+        f"{_SEARCHED[results['motions']][0]} excluded at 95%: {shares}.",
         f"For the shape of {results['family']}, {limit}.",
     ]
 
 
 def _sketches(found: xr.Dataset, temperature: Array) -> Iterator[Sketch]:
-    clone = found["distance"].values[0] * found["direction"].values[0]
+    best = found.isel(candidate=0)
+    clone, partner = (best["distance"].item() * best[name].values for name in ("direction", "partner"))
     yield Sketch(
         "distances",
         "The highest significance at each distance, beside that of a real clone in 90% of the directions.",
@@ -74,21 +101,30 @@ def _sketches(found: xr.Dataset, temperature: Array) -> Iterator[Sketch]:
     )
     yield Sketch(
         "excluded",
-        "The share of the directions in each pixel in which a clone at this distance is excluded.",
+        "The share of the clones toward each pixel that are excluded, at four distances.",
         partial(_excluded, found["excluded"].sel(radius=list(_SHOWN_RADII), method="nearest")),
     )
     yield Sketch(
         "circles",
         "The sky as it was searched, and its best pair of clones. Every sky has one, so this is no evidence.",
-        partial(sky_with_clones, temperature, np.array([clone, -clone])),
+        partial(sky_with_clones, temperature, np.array([clone, partner])),
     )
     if np.linalg.norm(clone) < 1:
         yield Sketch(
             "temperatures",
             f"The temperature along both circles, from ℓ = {_LOWEST_SHOWN_ELL} on. The Doppler term"
             " keeps even a true pair from matching exactly.",
-            partial(_along_circles, temperature, clone),
+            partial(_along_circles, temperature, clone, _matrix(best)),
         )
+
+
+def _matrix(candidate: xr.Dataset) -> Floats:
+    twist = candidate["twist"].item()
+    return (
+        about_axes(candidate["turn_axis"].values[None], twist)[0]
+        if twist or candidate["mirrored"]
+        else np.eye(3)
+    )
 
 
 def _by_distance(found: xr.Dataset) -> Figure:
@@ -99,7 +135,7 @@ def _by_distance(found: xr.Dataset) -> Figure:
     upper.plot(radius, middle, color=COLOURS[1], label="a real clone")
     upper.plot(radius, found["highest"], "k", lw=0.8, label="this sky")
     upper.set(ylabel="significance  [σ]", ylim=(0, None))
-    lower.plot(radius, found["directions_excluded"], color=COLOURS[0], label="share of directions excluded")
+    lower.plot(radius, found["directions_excluded"], color=COLOURS[0], label="share of clones excluded")
     lower.plot(radius, found["confidence"], color=COLOURS[2], label="confidence against the family")
     lower.set(xlabel="distance of the clone / diameter of the last-scattering surface", ylim=(0, 1.03))
     for axes in (upper, lower):
@@ -122,14 +158,17 @@ def _in_pixels(values: Floats, places: Floats) -> Floats:
     return values[ducc0.healpix.Healpix_Base(pixels.nside_of(len(values)), "RING").ang2pix(places)]
 
 
-def _along_circles(temperature: Array, clone: Floats) -> Figure:
+def _along_circles(temperature: Array, clone: Floats, matrix: Floats) -> Figure:
     figure, (axes,) = panels(1, width=7.5, height=2.8)
     short_waves = temperature * (
         harmonics.healpy_lm(harmonics.lmax_of(len(temperature)))[0] >= _LOWEST_SHOWN_ELL
     )
     toward = circle_of(clone, _POINTS_A_CIRCLE)
     for points, name, colour in zip(
-        (toward, toward - 2 * clone), ("toward the clone", "opposite"), COLOURS, strict=False
+        (toward, (toward - 2 * clone) @ matrix),
+        ("toward the clone", "toward its partner"),
+        COLOURS,
+        strict=False,
     ):
         values = values_at(short_waves, ducc0.healpix.vec2ang(points))
         axes.plot(np.linspace(0, 360, len(values)), values, color=colour, lw=0.9, label=name)

@@ -1,5 +1,6 @@
 """The folder of a search of one real sky: what it may replace there, and what every kind of search leaves."""
 
+import collections
 import contextlib
 import itertools
 import json
@@ -12,13 +13,13 @@ from ..aliases import Record
 from ..cosmology.parameters import Cosmology
 from ..errors import InputError
 from ..files import atomic_path, write_json
-from ..inference.shapes import journal
+from ..inference import journal
 from ..locks import LockedFolder
 from ..skies import schema
 from ..skies.instrument.observe import response_of
 from ..skies.instrument.response import describe
 
-JOURNAL, CHAINS = "draws.jsonl", "getdist"
+JOURNAL, CHAINS = "journal.jsonl", "getdist"
 
 _PAGE, _RESULTS = "report.html", "results.json"
 _OUTPUTS = (_PAGE, _RESULTS, "results.nc")
@@ -85,8 +86,15 @@ def progress_lines(folder: Path) -> list[str]:
         state = f"finished. Report: {page}"
     else:
         state = "not finished; the same command goes on"
-    counts = journal.draws_in(draws).items() if has_journal else ()
-    weighed = ", ".join(f"{family} {count:,}" for family, count in counts)
+    lines = list(journal.lines_in(draws)) if has_journal else []
+    if lines and "shard" in lines[0]:
+        real = sum(line["sky"] < 0 for line in lines)
+        return [
+            f"Search:    {state}",
+            f"Shards:    {real:,} of the sky, {len(lines) - real:,} of simulations",
+        ]
+    counts = collections.Counter(line["family"] for line in lines)
+    weighed = ", ".join(f"{family} {count:,}" for family, count in counts.items())
     return [f"Search:    {state}", *([f"Draws:     {weighed}"] if weighed else [])]
 
 

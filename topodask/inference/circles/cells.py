@@ -1,6 +1,7 @@
 """Coarse cells of directions, each with its opposite, over which a scan's mean and variance are even."""
 
 import functools
+from typing import Any
 
 import ducc0
 import numba
@@ -13,26 +14,35 @@ _ELLS_AN_NSIDE, _LEAST_NSIDE = 12.5, 2  # so a cell is 3.7° wide at ℓmax = 20
 
 
 class Cells:
-    """HEALPix's pixels. `of_directions` holds the cell of each of a scan's `directions`."""
+    """HEALPix's pixels in RING order. `pixels` holds the first of each cell's two."""
 
-    def __init__(self, lmax: int) -> None:
-        self.nside = max(round(lmax / _ELLS_AN_NSIDE), _LEAST_NSIDE)
-        self._grid = ducc0.healpix.Healpix_Base(self.nside, "RING")
+    def __init__(self, nside: int) -> None:
+        self.nside = nside
         pixels = np.arange(self._grid.npix())
         opposite = self._grid.vec2pix(-self._grid.pix2vec(pixels))
-        own, self.of_pixels = np.unique(np.minimum(pixels, opposite), return_inverse=True)
-        self.centres: Floats = self._grid.pix2vec(own)
-        around = self._grid.neighbors(own)
-        self.neighbours: Integers = self.of_pixels[np.where(around < 0, own[:, None], around)]
-        self.directions = directions_for(lmax)
-        self.of_directions = self.of(self.directions)
-        self.sizes = np.bincount(self.of_directions)
+        self.pixels, self.of_pixels = np.unique(np.minimum(pixels, opposite), return_inverse=True)
+
+    @property
+    def _grid(self) -> Any:
+        return ducc0.healpix.Healpix_Base(self.nside, "RING")
 
     def __len__(self) -> int:
-        return len(self.centres)
+        return len(self.pixels)
 
     def of(self, vectors: Floats) -> Integers:
         return self.of_pixels[self._grid.vec2pix(vectors)]
+
+
+class ScanCells(Cells):
+    """Those of the translations. `of_directions` holds the cell of each of the scan's `directions`."""
+
+    def __init__(self, lmax: int) -> None:
+        super().__init__(max(round(lmax / _ELLS_AN_NSIDE), _LEAST_NSIDE))
+        around = self._grid.neighbors(self.pixels)
+        self.neighbours: Integers = self.of_pixels[np.where(around < 0, self.pixels[:, None], around)]
+        self.directions = directions_for(lmax)
+        self.of_directions = self.of(self.directions)
+        self.sizes = np.bincount(self.of_directions)
 
     def moments(self, values: Singles) -> Singles:
         """The mean, the mean square and the maximum of one distance's values, as (3, cell)."""
@@ -47,8 +57,8 @@ class Cells:
 
 
 @functools.lru_cache(maxsize=2)
-def cells_for(lmax: int) -> Cells:
-    return Cells(lmax)
+def cells_for(lmax: int) -> ScanCells:
+    return ScanCells(lmax)
 
 
 @numba.njit(cache=True, nogil=True)

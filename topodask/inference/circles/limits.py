@@ -10,7 +10,7 @@ from ...aliases import Floats, Integers, Singles
 from ...sphere.rotation import euler_to_matrix, uniform_angles
 from ..verdicts import EXCLUSION_LEVEL
 from .cells import cells_for
-from .translations import NEAREST, distances_for
+from .grids import NEAREST, distances_for
 
 SHARE_OF_SIGNAL = 0.85
 """What is counted on of a clone's expected significance. It loses some between the grid's points."""
@@ -27,13 +27,13 @@ def nearest_excluded(lmax: int) -> float:
     return max(NEAREST, _LEAST_DISTANCE_TIMES_LMAX / lmax)
 
 
-def _counted_on(expected: Floats | Singles) -> Floats:
-    return np.minimum(SHARE_OF_SIGNAL * expected, _MOST_SIGNAL)
+def _counted_on(expected: Floats | Singles, share: float = SHARE_OF_SIGNAL) -> Floats:
+    return np.minimum(share * expected, _MOST_SIGNAL)
 
 
-def threshold(expected: Floats | Singles) -> Floats:
+def threshold(expected: Floats | Singles, share: float = SHARE_OF_SIGNAL) -> Floats:
     """The significance below which a clone is excluded. It is −∞ if most skies without one would pass it."""
-    limit = _counted_on(expected) + _SCATTER * ndtri(EXCLUSION_LEVEL)
+    limit = _counted_on(expected, share) + _SCATTER * ndtri(EXCLUSION_LEVEL)
     return np.where(limit > 0, limit, -np.inf)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ...aliases import Floats, Singles
-from .cells import Cells
+from .cells import ScanCells
 
 _DISTANCES_AVERAGED = 7
 _LEAST_VARIANCE = 0.1  # of the best cell's. Where a mask leaves less, few modes count and the tails are long
@@ -28,8 +28,8 @@ class Null(NamedTuple):
     maxima: Floats  # the highest significance in each simulation
 
 
-def null_of(moments: Sequence[Singles], cells: Cells) -> Null:
-    """From each simulation's `Cells.moments`, as (3, distance, cell)."""
+def null_of(moments: Sequence[Singles], cells: ScanCells) -> Null:
+    """From each simulation's `ScanCells.moments`, as (3, distance, cell)."""
     total, count = np.sum([each[:2] for each in moments], axis=0), len(moments)
     maxima = []
     for own in moments:  # each is judged by the others, as a real sky is
@@ -38,7 +38,7 @@ def null_of(moments: Sequence[Singles], cells: Cells) -> Null:
     return Null(*_normalisation(total / count, cells), np.array(maxima, float))
 
 
-def _normalisation(moments: Singles, cells: Cells) -> tuple[Singles, Singles, Singles, Singles]:
+def _normalisation(moments: Singles, cells: ScanCells) -> tuple[Singles, Singles, Singles, Singles]:
     mean, variance = moments[0], moments[1] - moments[0] ** 2
     # The variance changes quickly with the distance, but its pattern over the sky does not.
     profile = variance.mean(axis=1, keepdims=True)
@@ -51,14 +51,13 @@ def _normalisation(moments: Singles, cells: Cells) -> tuple[Singles, Singles, Si
     return mean, deviation, variance / deviation, np.minimum(least, variance).clip(min=0) / deviation
 
 
-def p_value(highest: Floats, maxima: Floats) -> Floats:
-    """The chance that the covering space gives so high a maximum.
+def p_value(highest: Floats, maxima: Floats, parts: int = 1) -> Floats:
+    """The chance that the covering space gives so high a maximum, in a search of so many `parts`.
 
-    The simulations' `maxima` are taken to follow Gumbel's law, whose tail is longer than a Gaussian field's.
-    The chance is averaged over what so few leave open of its centre and its width.
+    The simulations' `maxima`, each of one part, are taken to follow Gumbel's law. The chance is averaged over
+    what so few leave open of its centre and its width.
     """
     trials = np.random.default_rng(0).gumbel(size=(_GUMBEL_TRIALS // len(maxima), len(maxima)))
     standard = (np.asarray(highest)[..., None] - maxima.mean()) / maxima.std()
-    return -np.expm1(-np.exp(-(trials.mean(axis=1) + standard * trials.std(axis=1)).clip(min=-50))).mean(
-        axis=-1
-    )
+    heights = (trials.mean(axis=1) + standard * trials.std(axis=1)).clip(min=-50)
+    return -np.expm1(-parts * np.exp(-heights)).mean(axis=-1)

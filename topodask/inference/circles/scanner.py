@@ -16,9 +16,10 @@ from ...sphere import harmonics
 from ...sphere.spectra import measured_spectra
 from .cells import cells_for
 from .filtering import InverseVariance
+from .grids import distances_for
 from .limits import nearest_excluded, threshold
 from .null import Null
-from .translations import distances_for, translation_scan
+from .translations import translation_scan
 
 _FIRST_BAND, _BAND_WIDTH = 30, 25  # in ℓ. Below the first, a manifold may have any power
 _MOST_RESCALING = 2.0  # of a band's power
@@ -52,6 +53,14 @@ class Scanner:
 
     def filtered(self, alm: Array) -> Array:
         return _filter(self)(alm)
+
+    @property
+    def root(self) -> Array:
+        """The square root of the spectra of the sky and its noise, as (ℓ, field, field)."""
+        return np.linalg.cholesky(np.moveaxis(_filter(self).spectra, -1, 0))
+
+    def whitened(self, filtered: Array) -> Array:
+        return np.einsum("lfg,fl->gl", self.root[harmonics.healpy_lm(self.lmax)[0]], filtered)
 
     def simulated(self, seed: int, number: int) -> Array:
         """A filtered sky of the covering space."""

@@ -23,16 +23,8 @@ from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
 from ...sphere import harmonics
 from ...sphere.bessel import spherical_bessel
+from .grids import distances_for, legendre_of, reach_for, singles, step_of_k
 
-NEAREST, FARTHEST = 0.1, 1.03
-"""The distances searched, in L_LSS."""
-
-REACH_AN_ELL, LEAST_REACH = 2.6, 40
-"""The shells end at kχ = 2.6 ℓmax + 40."""
-
-_POINTS_A_WAVE = 2.8  # of the distances, in the shortest wave
-_ALIAS_MARGIN = 1.02
-_NEGLIGIBLE = 1e-15  # products of smaller numbers would be denormal in single precision, which is slow
 _SHELLS_A_BATCH, _DISTANCES_A_BATCH = 32, 32  # tuned
 
 
@@ -42,14 +34,13 @@ class TranslationScan:
     def __init__(self, cosmology: Cosmology, lmax: int, fields: str, reach: float, distances: Floats) -> None:
         self.lmax, self.distances = lmax, distances
         transfer, diameter = transfer_functions(cosmology, lmax, fields), cosmology.lss_diameter
-        # S ends at the horizon's diameter, and the trapezoid rule repeats it every 2π/step.
-        step = 2 * np.pi / (_ALIAS_MARGIN * (cosmology.horizon_diameter + distances[-1] * diameter))
+        step = step_of_k(cosmology, distances[-1])
         k = np.arange(step, 2 * reach / diameter, step)
-        self._transfer = _singles(transfer.at(k) * (-1) ** (np.arange(lmax + 1) // 2)[:, None])
+        self._transfer = singles(transfer.at(k) * (-1) ** (np.arange(lmax + 1) // 2)[:, None])
         self._radial = np.empty((lmax + 1, len(distances), len(k)), np.float32)  # (L/2, distance, shell)
         weights = 16 * np.pi**2 * (-1) ** np.arange(lmax + 1)[:, None] * step / k
         for place, distance in enumerate(distances):
-            self._radial[:, place] = _singles(
+            self._radial[:, place] = singles(
                 weights * spherical_bessel(2 * lmax, np.array([distance * diameter]), k)[::2, 0]
             )
 
@@ -128,26 +119,11 @@ def directions_for(lmax: int) -> Floats:
     return ducc0.healpix.ang2vec(np.column_stack([np.repeat(colatitudes, sizes), longitudes]))
 
 
-def distances_for(lmax: int) -> Floats:
-    shortest_wave = np.pi / (REACH_AN_ELL * lmax + LEAST_REACH)  # in L_LSS
-    return np.linspace(
-        NEAREST, FARTHEST, 1 + math.ceil((FARTHEST - NEAREST) * _POINTS_A_WAVE / shortest_wave)
-    )
-
-
 @functools.lru_cache(maxsize=1)
 def translation_scan(cosmology: Cosmology, lmax: int, fields: str) -> TranslationScan:
-    return TranslationScan(cosmology, lmax, fields, REACH_AN_ELL * lmax + LEAST_REACH, distances_for(lmax))
-
-
-def _singles(values: Floats) -> Singles:
-    return np.where(abs(values) > _NEGLIGIBLE, values, 0).astype(np.float32)
+    return TranslationScan(cosmology, lmax, fields, reach_for(lmax), distances_for(lmax))
 
 
 def _legendre(cosines: Floats, lmax: int, parity: int) -> list[Singles]:
     """For each m, Y_ℓm(θ, 0) as (ℓ of this parity, ring)."""
-    meridian = np.column_stack([np.sqrt(1 - cosines**2), np.zeros_like(cosines), cosines])
-    ell, m = harmonics.real_lm(lmax, lmin=0)
-    is_wanted = (m >= 0) & (ell % 2 == parity)
-    table, m = harmonics.real_harmonics(meridian, lmax, np.float32, wanted=is_wanted), m[is_wanted]
-    return [_singles(table[m == order] / (math.sqrt(2) if order else 1)) for order in range(lmax + 1)]
+    return [legendre_of(cosines, lmax, m)[(m + parity) % 2 :: 2].copy() for m in range(lmax + 1)]
