@@ -10,6 +10,7 @@ dependencies:
   - bokeh
   - camb
   - click
+  - cloudpickle
   - cryptography
   - dask<2026.12
   - dask-jobqueue<0.10
@@ -30,6 +31,7 @@ dependencies:
   - ruamel.yaml>=0.19.1
   - scikit-learn<1.11
   - scipy
+  - skops
   - tensorflow  # conda takes the CUDA build where it finds a GPU's driver
   - threadpoolctl
   - tornado

@@ -8,7 +8,7 @@ import pytest
 
 import topodask as td
 
-PUBLIC = [name for name in td.__all__ if not name.endswith("Error")]
+PUBLIC = [name for name in td.__all__ if not name.endswith("Error") and name != "plot"]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

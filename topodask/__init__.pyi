@@ -1,3 +1,4 @@
+from . import plot as plot
 from .cluster.connect import connect as connect
 from .cosmology.parameters import Cosmology as Cosmology
 from .errors import InputError as InputError
@@ -17,17 +18,20 @@ from .inference.posterior import posterior as posterior
 from .inference.prior import Prior as Prior
 from .inference.search import search as search
 from .inference.sizes import size_posterior as size_posterior
+from .learn.posterior_scores import PosteriorScores as PosteriorScores
 from .learn.scores import Scores as Scores
+from .learn.training.evaluate import evaluate as evaluate
 from .learn.training.grid_search import grid_search as grid_search
+from .learn.training.load import load_model as load_model
 from .learn.training.model import Model as Model
-from .learn.training.model import evaluate as evaluate
-from .learn.training.model import load_model as load_model
+from .learn.training.parameter_model import ParameterModel as ParameterModel
 from .learn.training.train import train as train
 from .skies.instrument.instrument import Instrument as Instrument
 from .skies.instrument.observe import observe as observe
 from .skies.io.arrays import as_skies as as_skies
 from .skies.io.export import export as export
 from .skies.io.read import read_sky as read_sky
+from .skies.parameters import parameters as parameters
 from .skies.rotate import rotate as rotate
 from .skies.schema import provenance as provenance
 from .skies.simulate import simulate as simulate

@@ -14,8 +14,8 @@ import topodask as td
 from topodask.files import slug
 from topodask.report.canvas import Picture
 from topodask.report.figure_files import write_figures
+from topodask.report.maps import mollweide
 from topodask.report.model_figures import leak_warnings
-from topodask.report.sky_figures import mollweide
 from topodask.study.folder import StudyFolder
 from topodask.study.limit import is_above, sample_sizes
 from topodask.study.load import load_study

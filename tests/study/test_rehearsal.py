@@ -34,7 +34,7 @@ def no_computing():
         (study(n=8, models=["invariant"]), "a template needs about 30 parents"),
         (study(n=12, models={"xgboost": {"features": "invariant"}}), "a template needs about 30 parents"),
         (study(models={"invariant": {"scanned": 80}}), "scanned must be below the 80"),
-        (study(instrument=NOISE, models=["invariant"]), "needs full skies without noise"),
+        (study(models=["sklearn.svm:SVR"]), "it is no classifier"),
         (study(instrument=NOISE, models={"cnn1d": {"fresh_rotations": True}}), "fresh_rotations would"),
         (study(models={"forest": {"backend": "blockwise", "blocks": 81}}), "blocks must be at most 80"),
         (

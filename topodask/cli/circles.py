@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .covariance import read_cosmology
-from .reading import given, reading_options
+from .reading import given, pdf_option, reading_options
 from .search import run_job
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--out", default="circles", type=_PATH, help="The folder for the report.")
 @click.option("--overwrite", is_flag=True, help="Replace the results in that folder.")
 @click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
+@pdf_option
 def circles(out: Path, cluster: str, **_: Any) -> None:
     """Search a HEALPix MAP for matched circles, limit the size of the Universe, and write a report.
 
@@ -45,10 +46,12 @@ def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
     from .search_jobs import ForCircles, Request
 
     options = dict(context.params)
-    sky, out, overwrite, _ = (options.pop(name) for name in ("sky", "out", "overwrite", "cluster"))
+    sky, out, overwrite, pdf, _ = (
+        options.pop(name) for name in ("sky", "out", "overwrite", "pdf", "cluster")
+    )
     settings = given({name: options.pop(name) for name in ("motions", "family", "simulations", "seed")})
     settings["cosmology"] = read_cosmology(options.pop("cosmology"))
-    return ForCircles(Request(sky, given(options), settings, out, overwrite, needs_room))
+    return ForCircles(Request(sky, given(options), settings, out, overwrite, pdf, needs_room))
 
 
 COMMANDS = [circles]

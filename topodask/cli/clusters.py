@@ -6,6 +6,7 @@ import click
 
 from ..errors import InputError
 from . import queued
+from .reading import pdf_option
 
 
 @click.group()
@@ -85,6 +86,7 @@ def stop(name: str) -> None:
 @click.option("--begin", metavar="TIME", help="Start no sooner than this, such as 22:00 or now+2hours.")
 @click.option("--after", metavar="JOB", multiple=True, help="Start once this job has succeeded.")
 @click.option("--dry-run", is_flag=True, help="Print the job scripts and submit nothing.")
+@pdf_option
 def submit(
     study: str,
     arguments: tuple[str, ...],
@@ -94,6 +96,7 @@ def submit(
     begin: str | None,
     after: tuple[str, ...],
     dry_run: bool,
+    pdf: bool,
 ) -> None:
     """Queue a STUDY as a SLURM job, which resumes by itself after its walltime. Prints the job's number.
 
@@ -112,6 +115,7 @@ def submit(
     else:
         plan_study(study, out, capacity=Capacity(workers=1, threads=1, memory=float("inf")))
         command = batch.run_command(study, priority)
+    command += ["--pdf"] if pdf else []
     script = batch.batch_script(command, out, cluster, begin=begin, after=after)
     if dry_run:
         click.echo(script, nl=False)

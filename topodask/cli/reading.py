@@ -52,6 +52,9 @@ _READING = (
 )
 
 
+pdf_option = click.option("--pdf", is_flag=True, help="Write each figure as a PDF file too.")
+
+
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_READING), command)
 

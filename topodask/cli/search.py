@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from ..errors import InputError, real_number, whole_number
 from .covariance import read_cosmology
 from .process import give_workers_a_head_start
-from .reading import given, reading_options
+from .reading import given, pdf_option, reading_options
 
 if TYPE_CHECKING:
     from ..inference.sizes import Family
@@ -28,6 +28,7 @@ _OF_BOTH = (
     "cosmology",
     "out",
     "overwrite",
+    "pdf",
     "cluster",
 )  # the rest read the map
 
@@ -67,6 +68,7 @@ _OF_BOTH = (
 @click.option("--out", default="search", type=_PATH, help="The folder for the report.")
 @click.option("--overwrite", is_flag=True, help="Replace the results in that folder.")
 @click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
+@pdf_option
 def search(out: Path, cluster: str, **_: Any) -> None:
     """Search a HEALPix MAP for a topology, over sizes or over every shape, and write a report.
 
@@ -120,7 +122,9 @@ def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
         _refuse(context, _OF_PRIORS, "priors; give --prior too")
     settings = given({name: own[name] for name in ("seed", "tolerance", *_OF_PRIORS)})
     settings["cosmology"] = read_cosmology(own["cosmology"])
-    request = Request(own["sky"], given(options), settings, own["out"], own["overwrite"], needs_room)
+    request = Request(
+        own["sky"], given(options), settings, own["out"], own["overwrite"], own["pdf"], needs_room
+    )
     if priors:
         return OverPriors(request, priors_in(priors))
     return OverSizes(

@@ -40,6 +40,7 @@ class Request(NamedTuple):
     settings: Record  # those of the search
     folder: Path
     overwrite: bool
+    pdf: bool
     needs_room: bool
 
     def sky(self) -> xr.Dataset:
@@ -122,7 +123,12 @@ class OverSizes:
                 progress(running, notebook=False)
             (scores,) = dask.compute(running)
             return write_search(
-                self._sky, plan.result(scores, spectra), self._family, plan.cover.cosmology, folder
+                self._sky,
+                plan.result(scores, spectra),
+                self._family,
+                plan.cover.cosmology,
+                folder,
+                pdf=self._request.pdf,
             )
 
 
@@ -156,7 +162,7 @@ class OverPriors:
             found = plan.run(folder / JOURNAL, show)
             if shows_progress:
                 click.echo()
-            return write_posterior(plan.sky, found, plan.likelihood.cosmology, folder)
+            return write_posterior(plan.sky, found, plan.likelihood.cosmology, folder, pdf=self._request.pdf)
 
 
 class ForCircles:
@@ -183,4 +189,6 @@ class ForCircles:
 
         with claimed(folder, overwrite=self._request.overwrite, identity=self._identity):
             found = plan.run(folder / JOURNAL, show)
-            return write_circles(plan.sky, found, plan.calibration.scanner.cosmology, folder)
+            return write_circles(
+                plan.sky, found, plan.calibration.scanner.cosmology, folder, pdf=self._request.pdf
+            )

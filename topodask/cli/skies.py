@@ -22,11 +22,20 @@ _PATH = click.Path(path_type=Path)
     metavar="CHECK",
     help="Test the model on skies of another cosmology, orientation or spectrum than it was trained on.",
 )
+@click.option("--trust", multiple=True, metavar="NAME", help="Code that a model of your own may import.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of CSV.")
 def predict(
-    model: Path, sky: Path, lmax: int | None, allow: tuple[str, ...], as_json: bool, **reading: Any
+    model: Path,
+    sky: Path,
+    lmax: int | None,
+    allow: tuple[str, ...],
+    trust: tuple[str, ...],
+    as_json: bool,
+    **reading: Any,
 ) -> None:
     """Print the class, and each class's probability, that a saved MODEL gives to each sky.
+
+    For a posterior, print its quantiles.
 
     SKY is a map, a file of coefficients or a dataset's folder. Its mask, beam and noise must be those that
     the model was trained with. A real sky needs a model of rotated skies.
@@ -34,12 +43,14 @@ def predict(
     import pandas as pd
 
     from ..files import csv_text
-    from ..learn.training.model import load_model
+    from ..learn.training.load import load_model
+    from ..learn.training.model import Model
     from ..skies import schema
     from ..skies.io.read import read_sky
     from ..skies.store.store import open_dataset
 
-    loaded, options = load_model(model), given(reading)
+    whole, options = load_model(model, trusted=trust), given(reading)
+    loaded = whole if isinstance(whole, Model) else whole.classifier
     if not sky.is_dir():
         own = loaded.instrument["lmax"] if loaded.instrument else loaded.lmax
         skies = read_sky(sky, lmax=lmax or own, fields=loaded.fields, **options)
@@ -54,9 +65,14 @@ def predict(
     else:
         skies = open_dataset(sky)
         skies = schema.truncate(skies, lmax) if lmax else skies
-    chances = loaded.predict_proba(skies, allow=allow).values
-    table = pd.DataFrame(chances, columns=[f"P({name})" for name in loaded.classes])
-    table.insert(0, "prediction", [loaded.classes[best] for best in chances.argmax(axis=1)])
+    if isinstance(whole, Model):
+        chances = loaded.predict_proba(skies, allow=allow).values
+        table = pd.DataFrame(chances, columns=[f"P({name})" for name in loaded.classes])
+        table.insert(0, "prediction", [loaded.classes[best] for best in chances.argmax(axis=1)])
+    else:
+        found = whole.posterior(skies, allow=allow)["quantiles"]
+        columns = [f"{name} {level:.1%}" for name in whole.targets for level in found["level"].values]
+        table = pd.DataFrame(found.values.reshape(len(found), -1), columns=columns)
     table.insert(0, "sky", skies["label"].values)
     text = (
         table.to_json(orient="records", force_ascii=False)

@@ -8,6 +8,7 @@ from ..errors import InputError, one_of
 from ..study.presets import PRESETS
 from . import queued
 from .process import give_workers_a_head_start
+from .reading import pdf_option
 
 _PRESETS_HELP = f"Presets: {', '.join(PRESETS)}."
 
@@ -90,7 +91,8 @@ def plan(study: str, arguments: tuple[str, ...], out: Path | None, cluster: str 
 @click.option("--cluster", default="local", help="A cluster profile or a running scheduler.")
 @click.option("--priority", default=0, help="On a shared scheduler, a higher one goes first.")
 @click.option("--quiet", is_flag=True, help="Print nothing but errors.")
-def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None:
+@pdf_option
+def run(study: str, out: Path, cluster: str, priority: int, quiet: bool, pdf: bool) -> None:
     """Run a STUDY (a YAML file or a preset), or resume it, and write its report."""
     give_workers_a_head_start(cluster)
     from ..cluster.connect import connect
@@ -104,7 +106,7 @@ def run(study: str, out: Path, cluster: str, priority: int, quiet: bool) -> None
     require_compatible(loaded, folder)
     folder.require_free()
     with connect(cluster, priority=priority, out=out):
-        run_study(loaded, out, quiet=quiet)
+        run_study(loaded, out, quiet=quiet, pdf=pdf)
 
 
 @click.command()

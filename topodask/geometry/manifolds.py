@@ -95,6 +95,13 @@ class Manifold:
         """The distance from the observer to its nearest clone, in `unit`."""
         return _own_group(self).nearest_clone()
 
+    @property
+    def size(self) -> float | None:
+        """The `L` that sets all its lengths, if they are equal."""
+        defaults = _defaults(self.name) if self.name != CUSTOM else {}
+        lengths = {value for key, value in self.parameters if defaults[key] is None}
+        return lengths.pop() if len(lengths) == 1 else None
+
     def group(self, cosmology: Cosmology) -> Group:
         """The group in Mpc, with the observer at the origin."""
         return _own_group(self).seen_from(np.zeros(3), 1.0 if self.unit == "Mpc" else cosmology.lss_diameter)
@@ -103,9 +110,8 @@ class Manifold:
         """The shortest arguments that give this manifold."""
         defaults = _defaults(self.name) if self.name != CUSTOM else {}
         shown: dict[str, Any] = {key: value for key, value in self.parameters if value != defaults[key]}
-        lengths = {key: value for key, value in shown.items() if defaults[key] is None}
-        if len(set(lengths.values())) == 1:
-            shown = {"L": lengths[min(lengths)]} | {key: shown[key] for key in shown if key not in lengths}
+        if self.size is not None:
+            shown = {"L": self.size} | {key: shown[key] for key in shown if defaults[key] is not None}
         arguments = [f"{key}={value:.10g}" for key, value in shown.items()]
         if self.name == CUSTOM:
             arguments.append(f"generators=<{len(self.generators)}>")

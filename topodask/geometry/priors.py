@@ -87,7 +87,7 @@ def manifold_at(priors: Mapping[str, Any], draw: Fractions, *, folded: bool = Fa
     elif isinstance(observer, list | tuple):
         observer = [value_at(f"observer[{axis}]", prior, draw) for axis, prior in enumerate(observer)]
     space = Manifold.from_dict(values | {"observer": observer})
-    return space if distance is None else _scaled(space, distance / space.nearest_clone)
+    return space if distance is None else scaled(space, distance / space.nearest_clone)
 
 
 def _fraction(field: str, draw: tuple[int, int]) -> float:
@@ -158,7 +158,8 @@ def _anywhere(space: Manifold, draw: Fractions, folded: bool) -> list[float]:
     return position.round(_DECIMALS).tolist()
 
 
-def _scaled(space: Manifold, factor: float) -> Manifold:
+def scaled(space: Manifold, factor: float) -> Manifold:
+    """With every length, and the observer's place, times `factor`."""
     factor = round(factor, _DECIMALS - math.floor(math.log10(factor)))
     values = space.to_dict()
     values["observer"] = [factor * x for x in space.observer]

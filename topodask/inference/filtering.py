@@ -107,6 +107,17 @@ def wiener_filter(matrices: Matrices, transfer: Transfer) -> Filter:
     return Filter(np.ascontiguousarray(matrix, np.float32), power(0.5))
 
 
+def cut(matrices: Matrices, transfer: Transfer, lmax: int) -> Matrices:
+    """A mask's response up to a lower ℓmax than the `transfer`'s. The sky beyond then counts as noise."""
+    coupling, noise_factor = matrices
+    assert coupling is not None
+    is_kept = np.tile(real_lm(transfer.lmax)[0] <= lmax, len(transfer.fields))
+    white = _mix(inverted(whitening_weights(transfer.spectra())).swapaxes(0, 1), coupling[is_kept].T).T
+    return coupling[np.ix_(is_kept, is_kept)], np.hstack(
+        [noise_factor[is_kept], white[:, ~is_kept]], dtype=np.float32
+    )
+
+
 def _mix(weights: Array, matrix: Array) -> Floats:
     """W M, where W (field, field, real) mixes the fields at each (ℓ, m)."""
     return np.einsum("fgr,grd->frd", weights, matrix.reshape(*weights.shape[1:], -1)).reshape(matrix.shape)

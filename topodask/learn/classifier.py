@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import threading
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Importance:
 
 
 class Classifier(abc.ABC):
-    """A trained model. Its design and arrays are saved and sent to workers, never the library's object."""
+    """A trained model. Its design and arrays are saved, never a pickle of the library's object."""
 
     _estimator: Any = None
 
@@ -77,6 +78,17 @@ class Classifier(abc.ABC):
 
     @abc.abstractmethod
     def importance(self) -> Importance: ...
+
+    def stored(self) -> Arrays:
+        """What its file holds."""
+        return self.arrays
+
+    def require_trusted(self, trusted: Collection[str]) -> None:  # noqa: B027
+        """Once it is read from a file: refuse it if it names code that is not known to be harmless."""
+
+    def adopt(self, estimator: Any) -> None:
+        """Take the object that was trained, if it cannot be built from the arrays."""
+        self._estimator = estimator
 
     @property
     def estimator(self) -> Any:

@@ -98,6 +98,12 @@ def scikit_forest(design: Design, rows: int) -> Cost:
     return Cost(seconds, matrix + max(matrix, 2 * stored), stored)
 
 
+@_with_scans
+def own_classifier(design: Design, rows: int) -> Cost:
+    """Its time cannot be known. It may copy the gathered features in double precision."""
+    return Cost(1e-6 * matrix_bytes(design, rows), 4 * matrix_bytes(design, rows), one_task=True)
+
+
 def _sketch_bytes(design: Design, rows: int) -> int:
     """What XGBoost takes to find the edges of its bins."""
     return 20 * feature_count(design) * min(rows, 160 * design.settings["max_bin"])

@@ -86,7 +86,7 @@ class Scores:
         return f"<Scores {self}>"
 
 
-def _accuracy(correct: NDArray[np.bool_], parents: Array) -> dict[str, Any]:
+def share_with_interval(correct: NDArray[np.bool_], parents: Array) -> dict[str, Any]:
     """Wilson's interval, as if all copies of a parent were right or wrong together."""
     copies = np.unique(parents, return_counts=True)[1]
     trials = float(copies.sum() ** 2 / np.sum(copies**2))  # the number of parents, if all have as many copies
@@ -147,7 +147,7 @@ def score(
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(confusion, (truth, predicted), 1)
     present = {name: (index, truth == index) for index, name in enumerate(classes) if index in truth}
-    overall = _accuracy(correct, parents)
+    overall = share_with_interval(correct, parents)
     overall["interval"] = tuple(overall["interval"])
     return Scores(
         classes=tuple(classes),
@@ -155,7 +155,9 @@ def score(
         # A forest can give the true class no vote at all; the floor keeps the loss finite.
         log_loss=float(-np.log(np.maximum(probabilities[np.arange(len(truth)), truth], 1e-15)).mean()),
         confusion=confusion,
-        per_class={name: _accuracy(correct[rows], parents[rows]) for name, (_, rows) in present.items()},
+        per_class={
+            name: share_with_interval(correct[rows], parents[rows]) for name, (_, rows) in present.items()
+        },
         roc={name: _roc(rows, probabilities[:, i]) for name, (i, rows) in present.items() if not rows.all()},
         calibration=_calibration(correct, probabilities.max(axis=1)),
         leaky=leaky,

@@ -34,6 +34,7 @@ AtLeastTwo = Annotated[int, checked_by(whole_number, low=2)]
 Share = Annotated[float, checked_by(real_number, high=1, positive=True)]
 Dropout = Annotated[float, checked_by(real_number, low=0, high=0.95)]
 Ordering = Annotated[str, choice(*ORDERINGS)]
+Layout = Annotated[str, choice("appended", "interleaved", "channels")]
 Optimizer = Annotated[str, choice("adam", "sgd")]
 
 
@@ -108,22 +109,31 @@ class BoosterSettings(FeatureSettings, BoosterParameters):
     pass
 
 
-class NetworkSettings(Settings):
-    width: Annotated[float, checked_by(real_number, high=4, positive=True)] = 1.0
+class NetworkTraining(Settings):
     epochs: Natural = 70
     batch_size: AtLeastTwo = 32
     optimizer: Optimizer = "adam"
     learning_rate: Share = 1e-3
     schedule: Annotated[str, choice("constant", "cosine")] = "constant"
-    precision: Annotated[str, choice("float32", "mixed_bfloat16")] = "float32"
     fresh_rotations: Switch = False
     ordering: Ordering = "lm"
+
+
+class NetworkSettings(NetworkTraining):
+    width: Annotated[float, checked_by(real_number, high=4, positive=True)] = 1.0
+    precision: Annotated[str, choice("float32", "mixed_bfloat16")] = "float32"
+
+
+class OwnNetworkSettings(NetworkTraining):
+    layout: Layout = "channels"
+    norm: Switch = False
+    whiten: Switch = True
 
 
 class CNN1DSettings(NetworkSettings):
     learning_rate: Share = 1e-5
     dropout: Dropout = 0.3
-    layout: Annotated[str, choice("appended", "interleaved", "channels")] = "appended"
+    layout: Layout = "appended"
     norm: Switch = False
     whiten: Switch = True
 

@@ -13,7 +13,7 @@ from ..aliases import Array, Arrays, Floats, Integers
 from ..errors import InputError
 from ..inference.so3.orientations import Orientations, Template, average_over_orientations
 from ..sphere.blocks import BlockMatrix, QuadraticForm
-from ..sphere.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
+from ..sphere.harmonics import LMIN, from_real, lmax_of, real_lm, real_size, to_real
 from ..sphere.rotation import euler_to_matrix
 from ..sphere.spectra import mean_over_m
 from ..sphere.symmetry import AxialSymmetry, turn_by
@@ -21,6 +21,7 @@ from ..sphere.turns import turn_about_z
 from ..theory.divergence import gaussian_ratio, mix_fields, whitening_weights
 
 FOLDS = 4
+FILTER = "template/filter"
 
 _THIRD_TURN = np.roll(np.eye(3), 1, axis=0)  # about the diagonal (1, 1, 1)
 _NO_SYMMETRY_AXIS = (0.5, 1.1, 2.3)
@@ -35,6 +36,14 @@ class Moments(NamedTuple):
 
     def plus(self, other: "Moments") -> "Moments":
         return Moments(np.add(self.sums, other.sums, dtype=np.float64), self.counts + other.counts)
+
+
+def filtered(alm: Array, matrix: Array | None) -> Array:
+    """Masked skies (n, field, lm) through the `matrix` of Wiener's filter, which makes them white."""
+    if matrix is None:
+        return alm
+    real = to_real(alm)
+    return from_real((real.reshape(len(alm), len(matrix)) @ matrix.T).reshape(real.shape))
 
 
 def moments(alm: Array, parents: Integers) -> Moments:
@@ -148,7 +157,7 @@ class LearnedTemplates:
     """Several fitted templates, kept in one set of arrays under the names "template/<number>/<name>"."""
 
     def __init__(self, arrays: Arrays, lmax: int) -> None:
-        self.lmax = lmax
+        self.lmax, self._filter = lmax, arrays.get(FILTER)
         self.fits: list[Arrays] = []
         while f"template/{len(self.fits)}/spectra" in arrays:
             prefix = f"template/{len(self.fits)}/"
@@ -174,7 +183,7 @@ class LearnedTemplates:
 
     def isotropic(self, alm: Array) -> Floats:
         """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""
-        real, columns = to_real(alm).astype(np.float64), []
+        real, columns = to_real(filtered(alm, self._filter)).astype(np.float64), []
         for fit in self.fits:
             weights = whitening_weights(fit["spectra"])
             squares = np.square(np.einsum("fgi,ngi->nfi", weights, real)).sum(axis=(1, 2))
@@ -186,7 +195,7 @@ class LearnedTemplates:
         log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
         if self.anisotropic and len(alm):
             found: Orientations = average_over_orientations(
-                to_real(alm).reshape(len(alm), -1), self._templates
+                to_real(filtered(alm, self._filter)).reshape(len(alm), -1), self._templates
             )
             log_mean[:, self.anisotropic], log_max[:, self.anisotropic] = found.log_mean, found.log_max
         return log_mean, log_max

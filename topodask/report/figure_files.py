@@ -24,6 +24,7 @@ def write_figures(page: Path, pictures: list[Picture]) -> None:
     folder, record_path = page.with_name("figures"), page.with_name(RECORD)
     folder.mkdir(parents=True, exist_ok=True)
     wanted = {f"{picture.name}.png": picture.png for picture in pictures}
+    wanted |= {f"{picture.name}.pdf": picture.pdf for picture in pictures if picture.pdf}
     recorded = _read_record(record_path)
     # Without a record, the earlier page shows which are its own, since it holds each of them.
     earlier_page = page.read_bytes() if page.is_file() else b""

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..aliases import Record
-from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
+from .canvas import COLOURS, MAX_CLASSES, Sketch, Where, label, legend, panels
 
 _MAX_ROC_CLASSES = 8
 _MIN_BIN_ROWS = 20
@@ -39,20 +39,26 @@ def experiment_sketches(experiment: Record) -> Iterator[Sketch]:
     ranked = [model for model in experiment["models"] if model["importance"]["value"]]
     networks = [model for model in experiment["models"] if model["history"]]
     for shown, name, draw in (
-        (scored + tested + limits, "confusion", _confusions),
+        (scored + tested + limits, "confusion", draw_confusions),
         (scored + limits, "curves", _curves),
-        (ranked, "importance", _importances),
-        (networks, "training", _histories),
+        (ranked, "importance", draw_importances),
+        (networks, "training", draw_histories),
     ):
         if shown:
             marked = partial(_marked, draw, shown, leak_warnings(experiment))
             yield Sketch(f"{experiment['slug']}-{name}", _CAPTIONS[name], marked)
 
 
-def _marked(draw: Callable[[list[Record]], Figure], models: list[Record], warnings: list[str]) -> Figure:
-    figure = draw(models)
+def _marked(
+    draw: Callable[[list[Record], Where], Figure], models: list[Record], warnings: list[str], ax: Where
+) -> Figure:
+    figure = draw(models, ax)
     if warnings:
-        figure.suptitle(label(f"LEAKY: {', '.join(warnings)}", 70), color=COLOURS[1], weight="bold")
+        figure.suptitle(
+            label(f"LEAKY: {', '.join(warnings)}", round(9 * figure.get_figwidth())),
+            color=COLOURS[1],
+            weight="bold",
+        )
     return figure
 
 
@@ -62,39 +68,67 @@ def leak_warnings(experiment: Record) -> list[str]:
     return experiment["leaks"] + [f"{name} beats the Bayes limit" for name in above]
 
 
-def _curves(models: list[Record]) -> Figure:
+def _curves(models: list[Record], ax: Where) -> Figure:
     """One ROC panel for each class (for two classes, the first), and the calibration."""
     classes = models[0]["scores"]["classes"]
     classes = classes[:1] if len(classes) == 2 else classes[:_MAX_ROC_CLASSES]
-    figure, (*rocs, calibration) = panels(len(classes) + 1, width=2.9, height=2.6, columns=3)
-    lines = []
-    for model, colour in zip(models, itertools.cycle(COLOURS)):
-        style: dict[str, Any] = {"color": "k", "ls": "--"} if model.get("is_limit") else {"color": colour}
-        for axes, name in zip(rocs, classes, strict=True):
-            roc = model["scores"]["roc"][name]
-            axes.plot(roc["false_alarm"], roc["detection"], lw=1.3, **style)
-        bins = {key: np.array(values) for key, values in model["scores"]["calibration"].items()}
-        full = bins["rows"] >= min(_MIN_BIN_ROWS, bins["rows"].max())
-        lines += calibration.plot(
-            bins["confidence"][full], bins["accuracy"][full], marker=".", lw=1.3, **style
-        )
-    chance = np.geomspace(1e-3, 1)
+    figure, (*rocs, last) = panels(ax, len(classes) + 1, width=2.9, height=3, columns=3)
     for axes, name in zip(rocs, classes, strict=True):
-        axes.plot(chance, chance, ":", color="0.6", lw=1)
-        axes.set(xscale="log", xlim=(1e-3, 1), xlabel="false alarms", ylabel="detections", title=label(name))
-        axes.set_xticks([1e-3, 1e-2, 0.1, 1], ["0.1%", "1%", "10%", "100%"])
-    calibration.plot([0, 1], [0, 1], ":", color="0.6", lw=1)
-    calibration.set(xlabel="stated probability", ylabel="share correct", title="calibration")
-    calibration.xaxis.set_major_formatter(PercentFormatter(1))
-    for axes in (*rocs, calibration):
-        axes.set_ylim(0, 1.03)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(lines, [label(model["name"]) for model in models], loc="outside lower center", ncols=4)
+        plot_roc(axes, models, name)
+    lines = plot_calibration(last, models)
+    legend(
+        last, lines, [label(model["name"], 24) for model in models], "lower center", min(len(classes) + 2, 4)
+    )
     return figure
 
 
-def _histories(models: list[Record]) -> Figure:
-    figure, axes_list = panels(len(models), width=3.1, height=2.4, columns=3)
+def _styled(models: list[Record]) -> Iterator[tuple[Record, dict[str, Any]]]:
+    for model, colour in zip(models, itertools.cycle(COLOURS)):
+        style = {"color": "k", "ls": "--"} if model.get("is_limit") else {"color": colour}
+        yield model["scores"], {**style, "lw": 1.3, "label": label(model["name"])}
+
+
+def plot_roc(axes: Axes, models: list[Record], name: str) -> None:
+    for scores, style in _styled(models):
+        axes.plot(scores["roc"][name]["false_alarm"], scores["roc"][name]["detection"], **style)
+    chance = np.geomspace(1e-3, 1)
+    axes.plot(chance, chance, ":", color="0.6", lw=1)
+    axes.set(xscale="log", xlim=(1e-3, 1), xlabel="false alarms", title=label(name))
+    axes.set(ylabel="detections", ylim=(0, 1.03))
+    axes.set_xticks([1e-3, 1e-2, 0.1, 1], ["0.1%", "1%", "10%", "100%"])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def plot_calibration(axes: Axes, models: list[Record]) -> list[Any]:
+    lines = []
+    for scores, style in _styled(models):
+        bins = {key: np.array(values) for key, values in scores["calibration"].items()}
+        full = bins["rows"] >= min(_MIN_BIN_ROWS, bins["rows"].max())
+        lines += axes.plot(bins["confidence"][full], bins["accuracy"][full], marker=".", **style)
+    axes.set(ylabel="share correct", title="calibration")
+    _against_stated(axes)
+    return lines
+
+
+def plot_coverage(axes: Axes, models: list[Record]) -> None:
+    for scores, style in _styled(models):
+        levels, found = list(map(float, scores["coverage"])), list(scores["coverage"].values())
+        axes.errorbar(
+            levels, found, abs(np.transpose([*scores["intervals"].values()]) - found), fmt=".-", **style
+        )
+    axes.set_ylabel("share of true values within")
+    _against_stated(axes)
+
+
+def _against_stated(axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], ":", color="0.6", lw=1)
+    axes.set(xlabel="stated probability", ylim=(0, 1.03))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def draw_histories(models: list[Record], ax: Where) -> Figure:
+    figure, axes_list = panels(ax, len(models), width=3.1, height=2.6, columns=3)
     for axes, model in zip(axes_list, models, strict=True):
         for key, text, colour in zip(
             ("accuracy", "validation_accuracy"), ("training", "validation"), COLOURS, strict=False
@@ -108,23 +142,27 @@ def _histories(models: list[Record]) -> Figure:
     return figure
 
 
-def _confusions(models: list[Record]) -> Figure:
+def draw_confusions(models: list[Record], ax: Where) -> Figure:
     count = len(models[0]["scores"]["classes"])
-    side = min(2.2 + 0.3 * count, 9)
+    lines = 2 if count <= MAX_CLASSES else 1
+    names = [label(name, 16 if lines > 1 else 30, lines) for name in models[0]["scores"]["classes"]]
+    longest = max(len(line) for name in names for line in name.splitlines())
+    side = min(1.7 + 0.4 * count, 9) + 0.06 * longest
     columns = 1 if count > 6 else 4 if len(models) == 4 else 3
-    figure, axes_list = panels(len(models), width=side, height=side + 0.2, columns=columns)
+    figure, axes_list = panels(ax, len(models), width=side, height=side + 0.5, columns=columns)
     for axes, model in zip(axes_list, models, strict=True):
         scores = model["scores"]
         counts = np.array(scores["confusion"], dtype=float)
         percent = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        image = axes.imshow(percent, cmap="Blues", vmin=0, vmax=100)
-        names = [label(name, 14 if count <= MAX_CLASSES else 40) for name in scores["classes"]]
+        image = axes.imshow(percent, cmap="Blues", vmin=0, vmax=100, aspect="auto")
         size = 8 if count <= MAX_CLASSES else 6
         axes.set_xticks(
             range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=size
         )
         axes.set_yticks(range(len(names)), names, fontsize=size)
-        axes.set(title=f"{label(model['name'])}: {scores['accuracy']:.1%}", xlabel="predicted", ylabel="true")
+        axes.set(
+            title=f"{label(model['name'], 20)}: {scores['accuracy']:.1%}", xlabel="predicted", ylabel="true"
+        )
         axes.spines[:].set_visible(True)
         if count > MAX_CLASSES:
             figure.colorbar(image, ax=axes, shrink=0.6, label="%")
@@ -136,9 +174,9 @@ def _confusions(models: list[Record]) -> Figure:
     return figure
 
 
-def _importances(models: list[Record]) -> Figure:
+def draw_importances(models: list[Record], ax: Where) -> Figure:
     rows = [(model, field) for model in models for field in dict.fromkeys(model["importance"]["field"])]
-    figure, axes_list = panels(3 * len(rows), width=3.1, height=2.5, columns=3)
+    figure, axes_list = panels(ax, 3 * len(rows), width=3.1, height=2.5, columns=3)
     for row, (model, field) in enumerate(rows):
         importance = model["importance"]
         chosen = np.array(importance["field"]) == field
@@ -154,7 +192,7 @@ def _importances(models: list[Record]) -> Figure:
             np.ma.array(grid, mask=unused), origin="lower", cmap="viridis", vmin=0, aspect="auto"
         )
         figure.colorbar(image, ax=both, format=PercentFormatter(1))
-        title = label(model["name"]) + ("" if chosen.all() else f", {field}")
+        title = label(model["name"], 22) + ("" if chosen.all() else f", {field}")
         both.set(title=title, xlabel="ℓ", ylabel="m")
         both.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         _shares(by_ell, "ℓ", parts.sum(axis=1))

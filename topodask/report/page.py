@@ -18,7 +18,7 @@ from .sky_figures import dataset_sketches
 from .sweep_figures import sweep_sketches
 
 
-def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Path:
+def write_report(results: dict[str, Any], folder: str | os.PathLike[str], *, pdf: bool = False) -> Path:
     """Write a study's report."""
     datasets, experiments = results["datasets"], results["experiments"]
     sections = render(
@@ -26,7 +26,8 @@ def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Pat
             sweep_sketches(experiments),
             *map(dataset_sketches, datasets),
             *map(experiment_sketches, experiments),
-        ]
+        ],
+        pdf=pdf,
     )
     sweeps, *others = sections
     return write_page(
@@ -40,12 +41,14 @@ def write_report(results: dict[str, Any], folder: str | os.PathLike[str]) -> Pat
     )
 
 
-def render(sections: Iterable[Iterable[Sketch]]) -> list[list[Picture]]:
+def render(sections: Iterable[Iterable[Sketch]], *, pdf: bool) -> list[list[Picture]]:
     """Draw each section's figures: on this machine's workers, but never after a wait in a site's queue."""
     client = current_client()
     if client is None or not current_capacity().is_here:
-        return [[sketch.render() for sketch in section] for section in sections]
-    return client.gather([client.map(Sketch.render, list(section), pure=False) for section in sections])
+        return [[sketch.render(pdf) for sketch in section] for section in sections]
+    return client.gather(
+        [client.map(Sketch.render, list(section), pdf=pdf, pure=False) for section in sections]
+    )
 
 
 def write_page(

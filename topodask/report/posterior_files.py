@@ -29,7 +29,9 @@ _LATEX = {
 }
 
 
-def write_posterior(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology, folder: Path) -> list[str]:
+def write_posterior(
+    sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology, folder: Path, *, pdf: bool = False
+) -> list[str]:
     """Write the results of `posterior` to `folder`. Returns its conclusions in words."""
     ranked = found.sortby("log_bayes_factor", ascending=False)
     best = Manifold.from_dict(json.loads(best_sample(found)["manifold"].item()))
@@ -37,7 +39,7 @@ def write_posterior(sky: xr.Dataset, found: xr.Dataset, cosmology: Cosmology, fo
     results = about(sky, found, cosmology) | {"best": best.to_dict(), "families": families}
     conclusions = _conclusions(results)
     spectrum = spectrum_sketch(found, simulated_spectra(sky, best, cosmology))
-    overview, corners = render([[*overview_sketches(ranked), spectrum], corner_sketches(ranked)])
+    overview, corners = render([[*overview_sketches(ranked), spectrum], corner_sketches(ranked)], pdf=pdf)
     chains = {name: text for each in families for name, text in _chain(found, each["family"])}
     write_results(folder, results, found, chains)
     context = {"results": results, "conclusions": conclusions, "overview": overview, "corners": corners}

@@ -9,27 +9,27 @@ import xarray as xr
 
 from ..aliases import Floats
 from ..cosmology.parameters import Cosmology
-from ..geometry.manifolds import Manifold
 from ..inference.sizes import Family, by_size
-from ..inference.verdicts import combined
-from ..skies import schema
-from ..sphere.rotation import in_the_sky
 from ..sphere.turns import direction_of
 from .page import render, write_page
-from .search_figures import search_sketches, simulated_spectra
+from .search_figures import nearest_clones, search_sketches, simulated_spectra
 from .search_folder import about, fit_in_words, write_results
-
-_SHOWN_CLONES, _SHOWN_REACH = 12, 1.3
 
 
 def write_search(
-    sky: xr.Dataset, result: xr.Dataset, family: Family, cosmology: Cosmology, folder: Path
+    sky: xr.Dataset,
+    result: xr.Dataset,
+    family: Family,
+    cosmology: Cosmology,
+    folder: Path,
+    *,
+    pdf: bool = False,
 ) -> list[str]:
     """Write the results of one sky's search to `folder`. Returns its conclusions in words."""
     found = result.isel(sample=0)
     best = int(found["log_bayes_factor"].values.argmax())
     member = list(by_size(family, found["L"].values).values())[best]
-    clones = _nearest_clones(member, cosmology, found.isel(L=best))
+    clones = nearest_clones(member, cosmology, found.isel(L=best))
     columns = found[[name for name in found if found[name].dims == ("L",)]].drop_vars(["label", "parent"])
     results = about(sky, found, cosmology) | {
         "best": {
@@ -40,23 +40,11 @@ def write_search(
         "sizes": columns.to_dataframe().reset_index().to_dict("records"),
     }
     conclusions = _conclusions(results)
-    null = found.get("null_scores", found.get("cover_scores"))
-    cover = None if null is None else combined(null.values)
-    temperature = np.atleast_2d(sky.alm.values[0])[0]
     simulated = simulated_spectra(sky, member, cosmology)
-    (pictures,) = render([search_sketches(found, best, temperature, clones, cover, simulated)])
+    (pictures,) = render([search_sketches(found, best, sky, clones, simulated)], pdf=pdf)
     write_results(folder, results, result)
     write_page(folder, "search.html", pictures, results=results, conclusions=conclusions, shown=pictures)
     return conclusions
-
-
-def _nearest_clones(member: Manifold, cosmology: Cosmology, orientation: xr.Dataset) -> Floats:
-    """The clones' positions (n, 3) in the sky's frame and in L_LSS."""
-    if member.is_cover:
-        return np.empty((0, 3))
-    clones = member.group(cosmology).nearest_clones(_SHOWN_CLONES, _SHOWN_REACH)
-    angles = [orientation[name].item() for name in schema.ANGLES]
-    return in_the_sky(clones, angles, orientation["mirrored"].item()) / cosmology.lss_diameter
 
 
 def _place(clone: Floats) -> dict[str, float]:

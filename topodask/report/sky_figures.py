@@ -1,22 +1,21 @@
 """Figures of a dataset: spectra, coefficients, covariances and maps."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import ducc0
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
-from ..aliases import Array, Arrays, Floats
+from ..aliases import Array, Arrays
 from ..sphere.harmonics import healpy_index, healpy_lm, lmax_of, ordering_index, real_lm
-from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
+from .canvas import COLOURS, MAX_CLASSES, Sketch, Where, label, legend, panels
+from .maps import show_sky
 
+_PRODUCTS_LMAX = 10
 _PARTS = ((np.real, "Re", COLOURS[0]), (np.imag, "Im", COLOURS[1]))
 
 
@@ -31,12 +30,12 @@ def dataset_sketches(dataset: dict[str, Any]) -> Iterator[Sketch]:
     for index, entry in enumerate(dataset["classes"][:MAX_CLASSES]):
         first = first_of.setdefault(tuple(entry["manifolds"]), index)
         if entry["method"] != dataset["classes"][first]["method"]:
-            draw = partial(_generators, arrays, names, first, index)
+            draw = partial(draw_generators, arrays, names, first, index)
             yield Sketch(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, draw)
 
 
-def _spectra(arrays: Arrays, names: list[str]) -> Figure:
-    figure, (power, ratio) = panels(2, width=4.6, height=3.3)
+def draw_spectra(arrays: Arrays, names: list[str], ax: Where) -> Figure:
+    figure, (power, ratio) = panels(ax, 2, width=4.6, height=3.5 + 0.12 * len(names))
     ell = np.arange(2, len(arrays["cl_cover"]))
     cover, scale = arrays["cl_cover"][2:], ell * (ell + 1) / (2 * np.pi)
     lines = []
@@ -50,16 +49,16 @@ def _spectra(arrays: Arrays, names: list[str]) -> Figure:
     ratio.set(xlabel="ℓ", ylabel="mean Cℓ / covering space")
     for axes in (power, ratio):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(lines, [*map(label, names), "covering space, theory"], loc="outside right upper")
+    legend(power, lines, [*map(label, names), "covering space, theory"], "lower center", 4)
     return figure
 
 
-def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
+def draw_coefficients(arrays: Arrays, names: list[str], ax: Where) -> Figure:
     stored = lmax_of(arrays["alm_std"].shape[1])
     lmax = min(stored, 12)
     order = ordering_index(lmax, "lm", lmin=2, stored_lmax=stored)
     ell = np.arange(2, lmax + 1)
-    figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
+    figure, axes_list = panels(ax, len(names), width=4.6, height=1.9, columns=2)
     position = np.arange(len(order))
     for axes, name, mean, std in zip(axes_list, names, arrays["alm_mean"], arrays["alm_std"], strict=False):
         for part, text, colour in _PARTS:
@@ -69,7 +68,7 @@ def _coefficients(arrays: Arrays, names: list[str]) -> Figure:
             axes.plot(position, centre, lw=0.8, label=text, **style)
         axes.set(title=label(name, 50), ylabel="µK", xlabel="ℓ, with m = 0…ℓ within each")
         _blocks(axes, np.cumsum([0, *ell + 1]) - 0.5, ell)
-    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
+    legend(axes_list[0], *axes_list[0].get_legend_handles_labels(), "right upper")
     return figure
 
 
@@ -79,19 +78,19 @@ def _whitened(arrays: Arrays) -> Array:
     return arrays["example"] / np.sqrt(arrays["cl_cover"][np.maximum(ell, 2)])
 
 
-def _samples(arrays: Arrays, names: list[str]) -> Figure:
+def draw_samples(arrays: Arrays, names: list[str], ax: Where) -> Figure:
     stored = lmax_of(arrays["example"].shape[1])
     order = ordering_index(min(stored, 30), "ml", lmin=2, stored_lmax=stored)
     m = healpy_lm(stored)[1][order]
     order, m = order[m <= 6], m[m <= 6]
     starts = np.searchsorted(m, np.arange(m.max() + 2)) - 0.5
-    figure, axes_list = panels(len(names), width=4.6, height=1.9, columns=2)
+    figure, axes_list = panels(ax, len(names), width=4.6, height=1.9, columns=2)
     for axes, name, alm in zip(axes_list, names, _whitened(arrays)[:, order], strict=False):
         for part, text, colour in _PARTS:
             axes.plot(part(alm), lw=0.8, color=colour, label=text)
         axes.set(title=label(name, 50), ylabel="aℓm / √Cℓ", xlabel="m, with ℓ rising within each")
         _blocks(axes, starts, range(m.max() + 1))
-    figure.legend(*axes_list[0].get_legend_handles_labels(), loc="outside right upper")
+    legend(axes_list[0], *axes_list[0].get_legend_handles_labels(), "right upper")
     return figure
 
 
@@ -103,8 +102,8 @@ def _blocks(axes: Axes, edges: Array, values: Iterable[int]) -> None:
     axes.set_xlim(edges[0], edges[-1])
 
 
-def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Figure:
-    figure, (spectra, means, ratio, spreads) = panels(4, width=4.6, height=2.5, columns=2)
+def draw_generators(arrays: Arrays, names: list[str], first: int, second: int, ax: Where) -> Figure:
+    figure, (spectra, means, ratio, spreads) = panels(ax, 4, width=4.6, height=2.5, columns=2)
     pair, stored = [first, second], len(arrays["cl_cover"]) - 1
     counts = arrays["count"][pair, None]
     ell = np.arange(2, stored + 1)
@@ -137,25 +136,25 @@ def _generators(arrays: Arrays, names: list[str], first: int, second: int) -> Fi
     return figure
 
 
-def _products(arrays: Arrays, names: list[str]) -> Figure:
-    stored, shown = lmax_of(arrays["example"].shape[1]), round(np.sqrt(arrays["covariance"].shape[1] + 4)) - 1
-    ell, m = real_lm(shown)
+def draw_products(arrays: Arrays, names: list[str], ax: Where) -> Figure:
+    stored = lmax_of(arrays["example"].shape[1])
+    ell, m = real_lm(min(stored, _PRODUCTS_LMAX))
     sizes = abs(_whitened(arrays)[:, healpy_index(ell, abs(m), stored)])
-    return _matrices(sizes[:, :, None] * sizes[:, None, :], names, "|a a*| / √(Cℓ Cℓ′)", LogNorm(1e-2, 3))
+    return _matrices(sizes[:, :, None] * sizes[:, None, :], names, "|a a*| / √(Cℓ Cℓ′)", LogNorm(1e-2, 3), ax)
 
 
-def _covariances(arrays: Arrays, names: list[str]) -> Figure:
-    return _matrices(arrays["covariance"], names, "|C| / √(Cℓ Cℓ′)", LogNorm(1e-3, 1))
+def draw_covariances(arrays: Arrays, names: list[str], ax: Where) -> Figure:
+    return _matrices(arrays["covariance"], names, "|C| / √(Cℓ Cℓ′)", LogNorm(1e-3, 1), ax)
 
 
-def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm) -> Figure:
-    figure, axes_list = panels(len(names), width=2.5, height=2.7)
+def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm, ax: Where) -> Figure:
+    figure, axes_list = panels(ax, len(names), width=2.5, height=2.9)
     ell = np.arange(2, round(np.sqrt(matrices.shape[1] + 4)))
     ell = ell[(ell % 2 == 0) | (ell == ell[-1])] if len(ell) > 5 else ell
     ticks = (ell**2 + ell - 4, [str(value) for value in ell])
     for axes, name, matrix in zip(axes_list, names, matrices, strict=False):
-        image = axes.imshow(np.maximum(matrix, 1e-9), norm=norm, cmap="magma_r")
-        axes.set(title=label(name), xlabel="ℓ′")
+        image = axes.imshow(np.maximum(matrix, 1e-9), norm=norm, cmap="magma_r", aspect="auto")
+        axes.set(title=label(name, 22), xlabel="ℓ′")
         axes.spines[:].set_visible(True)
         axes.set_xticks(*ticks)
         axes.set_yticks(*ticks)
@@ -165,60 +164,32 @@ def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm) -
     return figure
 
 
-def mollweide(alm: NDArray[np.complex128], *, width: int = 480) -> Floats:
-    """A sky as a (width/2, width) Mollweide image: north up, longitude rising to the left, NaN outside."""
-    return projected(lambda places: values_at(alm, places), width)
-
-
-def projected(function: Callable[[Floats], Floats], width: int) -> Floats:
-    """The same for any function of places (n, 2), which are θ and φ."""
-    x, y = np.meshgrid(np.linspace(-1, 1, width), np.linspace(1, -1, width // 2))
-    inside = x**2 + y**2 < 1
-    angle = np.arcsin(y[inside])
-    theta = np.arccos((2 * angle + np.sin(2 * angle)) / np.pi)
-    phi = (-np.pi * x[inside] / np.cos(angle)) % (2 * np.pi)
-    image = np.full(x.shape, np.nan)
-    image[inside] = function(np.stack([theta, phi], 1))
-    return image
-
-
-def values_at(alm: NDArray[np.complex128], places: Floats) -> Floats:
-    options = {"spin": 0, "lmax": lmax_of(len(alm)), "epsilon": 1e-5}
-    return ducc0.sht.synthesis_general(alm=alm[None].astype(complex), loc=places, **options)[0]
-
-
-def _maps(arrays: Arrays, names: list[str]) -> Figure:
-    figure, axes_list = panels(len(names), width=4.2, height=2.35, columns=2)
+def draw_maps(arrays: Arrays, names: list[str], ax: Where) -> Figure:
+    figure, axes_list = panels(ax, len(names), width=4.2, height=2.5, columns=2)
     for axes, name, alm in zip(axes_list, names, arrays["example"], strict=False):
-        sky = mollweide(alm)
-        limit = np.nanmax(np.abs(sky))
-        # Each map has its own scale, because a small torus has far less power on large angles.
-        image = axes.imshow(sky, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(-2, 2, -1, 1))
-        axes.add_patch(Ellipse((0, 0), 4, 2, fill=False, lw=1, color="0.3", clip_on=False))
-        axes.set_title(label(name, 46))
-        axes.set_axis_off()
-        figure.colorbar(image, ax=axes, shrink=0.7, label="µK")
+        show_sky(axes, alm, arrays.get("mask"), 480)
+        axes.set_title(label(name, 42))
     return figure
 
 
 _FIGURES = (
-    ("maps", _maps, "One sky of each class, in Mollweide's projection."),
+    ("maps", draw_maps, "One sky of each class, in Mollweide's projection."),
     (
         "spectra",
-        _spectra,
+        draw_spectra,
         "The mean temperature spectrum of each class. The band is the scatter between skies (1σ).",
     ),
     (
         "coefficients",
-        _coefficients,
+        draw_coefficients,
         "The mean and the scatter (1σ) of the lowest coefficients. In an isotropic universe the scatter "
         "is the same for every m > 0 (as in the paper's Figure 1).",
     ),
-    ("samples", _samples, "One sky of each class, in (m, ℓ) order (as in the paper's Figure 2)."),
-    ("products", _products, "The products of one sky's coefficients (as in the paper's Figure 3)."),
+    ("samples", draw_samples, "One sky of each class, in (m, ℓ) order (as in the paper's Figure 2)."),
+    ("products", draw_products, "The products of one sky's coefficients (as in the paper's Figure 3)."),
     (
         "covariances",
-        _covariances,
+        draw_covariances,
         "The covariance of the lowest coefficients, relative to the covering space's spectrum, "
         "with m = −ℓ…ℓ within each ℓ (as in the paper's Figure 4). A list of manifolds shows its first.",
     ),

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 from ..aliases import Record
 from ..files import slug
 from ..wording import as_text
-from .canvas import COLOURS, MAX_CLASSES, Sketch, label, panels
+from .canvas import COLOURS, MAX_CLASSES, Sketch, Where, label, legend, panels
 from .model_figures import leak_warnings
 
 _AXIS_NAMES = {"n": "skies in all (training and test)", "lmax": "ℓmax"}
@@ -34,29 +34,29 @@ def sweep_sketches(experiments: list[Record]) -> Iterator[Sketch]:
                     f"Accuracy against {variable} in “{group}”, with 95% intervals. Stars are published."
                 )
                 yield Sketch(
-                    f"{slug(group)}-against-{slug(variable)}", caption, partial(_sweep, members, variable)
+                    f"{slug(group)}-against-{slug(variable)}", caption, partial(draw_sweep, members, variable)
                 )
 
 
-def _sweep(members: list[Record], variable: str) -> Figure:
+def draw_sweep(members: list[Record], variable: str, ax: Where) -> Figure:
     by_panel = defaultdict(list)
     for member in sorted(members, key=lambda member: member["sweep"][variable]):
         others = [f"{key}={as_text(value)}" for key, value in member["sweep"].items() if key != variable]
         by_panel[" ".join(others)].append(member)
     names = list(dict.fromkeys(model["name"] for member in members for model in member["models"]))
     colours = dict(zip(names, itertools.cycle(COLOURS)))
-    figure, axes_list = panels(min(len(by_panel), MAX_CLASSES), width=4.6, height=3.4, columns=2)
+    figure, axes_list = panels(ax, min(len(by_panel), MAX_CLASSES), width=4.6, height=3.8, columns=2)
     handles: dict[str, Any] = {}
     for axes, (title, shown) in zip(axes_list, by_panel.items(), strict=False):
         handles |= _panel(axes, shown, variable, colours)
         leaks = dict.fromkeys(leak for member in shown for leak in leak_warnings(member))
         if leaks:
-            axes.set_title(label(f"{title} LEAKY: {', '.join(leaks)}", 50), color=COLOURS[1], weight="bold")
+            axes.set_title(label(f"{title} LEAKY: {', '.join(leaks)}", 40), color=COLOURS[1], weight="bold")
         else:
-            axes.set_title(label(title, 50))
+            axes.set_title(label(title, 46))
         axes.sharey(axes_list[0])
     axes_list[0].autoscale(axis="y")
-    figure.legend(handles.values(), map(label, handles), loc="outside lower center", ncols=4)
+    legend(axes_list[0], handles.values(), map(label, handles), "lower center", 2 * min(len(axes_list), 2))
     return figure
 
 

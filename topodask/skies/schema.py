@@ -104,6 +104,12 @@ def along_sample(values: Array) -> xr.Variable:
     return uncopied_variable("sample", values)
 
 
+def sample_coordinates(skies: xr.Dataset) -> dict[Any, xr.Variable]:
+    """Those that a result for each sky carries."""
+    names = [name for name in skies.coords if skies[name].dims == ("sample",) and name != "provenance"]
+    return {name: skies[name].variable for name in names}
+
+
 def build(alm: Any, coordinates: Mapping[str, Array]) -> xr.Dataset:
     """A dataset from a NumPy or Dask array (sample, [field,] lm) and its coordinates along `sample`."""
     ell, m = harmonics.healpy_lm(harmonics.lmax_of(alm.shape[-1]))

@@ -1,6 +1,7 @@
 """An experiment of the study file."""
 
 import functools
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import (
@@ -12,7 +13,8 @@ from pydantic import (
 
 from ..errors import InputError, brief, one_of, real_number, whole_number
 from ..inference.so3.orientations import MAX_ORIENTATION_LMAX
-from ..learn.training.kinds import check_names, check_options
+from ..learn.training.kinds import check_names, check_options, resolved
+from ..learn.training.own import is_own
 from ..sections import Count, Section, Size, choice, within
 from ..theory.covariance import MAX_COVARIANCE_LMAX
 from .dataset_spec import Dataset
@@ -52,6 +54,11 @@ def _models(given: Any, info: ValidationInfo) -> Any:
         for key, value in options.items():
             if str(key).lower() == "weights" and isinstance(value, str):
                 options[key] = beside_study(value, info)
+        if isinstance(kind := options.get("kind"), str) and ":" in kind:
+            place, _, name = kind.rpartition(":")
+            file = beside_study(place.removesuffix(".py") + ".py", info)
+            if place.endswith(".py") or Path(file).is_file():
+                options["kind"] = f"{file}:{name}"
     return models
 
 
@@ -168,7 +175,11 @@ class Experiment(Section):
     def _resolve_model(self, name: str, seed: int) -> None:
         given: dict[str, Any] = {"seed": seed}
         # An empty value means the default, but its key must be known all the same.
-        check_names(self.models[name].get("kind"), [key for key in self.models[name] if key != "kind"])
+        kind = self.models[name].get("kind")
+        check_names(
+            resolved(kind, self.models[name].get("arguments"))[0],
+            [key for key in self.models[name] if key != "kind"],
+        )
         given |= {key: value for key, value in self.models[name].items() if value is not None}
         if "split" in given:
             raise InputError("split belongs to the experiment")
@@ -178,4 +189,5 @@ class Experiment(Section):
         whole_number("lmax", checked.lmax or self.lmax, 2, self.lmax)
         # Only what was given is kept, so that a setting added by a later version retrains nothing.
         values = checked._asdict() | checked.settings
+        values |= {"kind": kind, "arguments": given.get("arguments")} if is_own(kind) else {}
         self.models[name] = {key: values[one_of("key", key, values)] for key in ["kind", *given]}

@@ -12,8 +12,8 @@ from ..inference.scoring import likelihood_for
 from ..learn.networks.loading import require_keras
 from ..learn.networks.weights import require_weights
 from ..learn.training.checks import require_trainable
+from ..learn.training.classify import prepare
 from ..learn.training.kinds import KINDS, check_options
-from ..learn.training.train import prepare
 from ..resources import Capacity
 from ..sections import within
 from ..theory.covariance import require_affordable

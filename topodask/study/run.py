@@ -13,7 +13,9 @@ from .stages import run_stages
 from .warm_up import WarmUp
 
 
-def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False) -> dict[str, Any]:
+def run(
+    study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False, pdf: bool = False
+) -> dict[str, Any]:
     """Run a study, or resume it, and write its report.
 
     Finished stages are reused, and a new class or a larger `n` adds only what is new. A study that does not
@@ -27,6 +29,8 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
         The study's folder.
     quiet
         Whether to print nothing.
+    pdf
+        Whether to write each figure as a PDF file too.
 
     Returns
     -------
@@ -63,20 +67,20 @@ def run(study: StudySource, out: str | os.PathLike[str], *, quiet: bool = False)
             side_by_side=plan.study.side_by_side,
             on_change=lambda states: _write_manifest(plan, states),
         )
-        numbers = _publish(plan, display)
+        numbers = _publish(plan, display, pdf)
         _write_manifest(plan, {}, finished=True)
         display.say(f"Report: {folder.report_path}")
     return numbers
 
 
-def _publish(plan: Plan, display: Display) -> dict[str, Any]:
+def _publish(plan: Plan, display: Display, pdf: bool) -> dict[str, Any]:
     from ..report.page import write_report
 
     results = collect(plan.study, plan.folder, [step.stage for step in plan.steps])
     numbers = without_arrays(results)
     write_json(plan.folder.results_path, numbers)
     display.start("report", lambda: None)
-    write_report(results, plan.folder.path)
+    write_report(results, plan.folder.path, pdf=pdf)
     display.finish("report", "done", "")
     return numbers
 

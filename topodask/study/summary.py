@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from ..aliases import Arrays
@@ -30,27 +31,35 @@ def summarize(
     skies: xr.Dataset, manifolds: list[Manifold], cosmology: Cosmology, path: Path
 ) -> dict[str, Any]:
     """Write the temperature summary of one class's skies to `path` and return its scalars."""
-    alm = schema.lazy_alm(skies.isel(field=0, missing_dims="ignore"))
     lmax = schema.lmax_of(skies)
-    sums = [dask.delayed(_sums, name="sum-moments", pure=True)(block) for block in alm.to_delayed().ravel()]
     theory = dask.delayed(_theory, name="describe-manifold", pure=True)(
         manifolds, cosmology, lmax, schema.fields_of(skies)
     )
-    blocks, (arrays, kl), example = dask.compute(sums, theory, alm[0])
-    mean = {name: np.sum([block[name] for block in blocks], axis=0) / len(alm) for name in blocks[0]}
-    arrays |= {
-        "count": np.array(len(alm)),
+    measured, (arrays, kl) = dask.compute(moments(skies), theory)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, **arrays, **measured)
+    record = next(iter(schema.provenance(skies).values()))[0]
+    return {"method": record["method"], "kl": kl, "kl_lmax": min(lmax, KL_LMAX)}
+
+
+def moments(skies: xr.Dataset) -> Delayed:
+    """Those of one class's temperature, and its first sky."""
+    alm = schema.lazy_alm(skies.isel(field=0, missing_dims="ignore"))
+    sums = [dask.delayed(_sums, name="sum-moments", pure=True)(block) for block in alm.to_delayed().ravel()]
+    return dask.delayed(_moments, name="add-moments", pure=True)(sums, alm[0], len(alm))
+
+
+def _moments(blocks: list[Arrays], example: NDArray[np.complex64], count: int) -> Arrays:
+    mean = {name: np.sum([block[name] for block in blocks], axis=0) / count for name in blocks[0]}
+    return {
+        "count": np.array(count),
         "example": example.astype(complex),
         "alm_mean": mean["alm"].view(complex),
         "alm_std": np.sqrt(np.maximum(mean["alm2"] - mean["alm"] ** 2, 0)).view(complex),
         "cl_mean": mean["cl"],
         "cl_std": np.sqrt(np.maximum(mean["cl2"] - mean["cl"] ** 2, 0)),
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, **arrays)
-    record = next(iter(schema.provenance(skies).values()))[0]
-    return {"method": record["method"], "kl": kl, "kl_lmax": min(lmax, KL_LMAX)}
 
 
 def _sums(alm: NDArray[np.complex64]) -> Arrays:

@@ -10,6 +10,7 @@ from ..files import slug
 from ..inference.likelihood import TOLERANCE_FOR_RATES, SkyLikelihood
 from ..learn.networks.plans import file_digests
 from ..learn.training.kinds import check_options
+from ..learn.training.own import is_own, source_digests
 from ..skies import schema
 from ..skies.store.store import save
 from ..sphere.harmonics import alm_size
@@ -147,11 +148,11 @@ def summary_stage(study: Study, folder: StudyFolder, name: str, label: str) -> S
     return Stage(f"summarize {name}: {label}", key, work, cost, counts[label], needs, path)
 
 
-def _revisions(kind: str, options: dict[str, Any]) -> list[str]:
+def _revisions(kind: str, options: dict[str, Any], *, is_observed: bool) -> list[str]:
     """What a model's key holds of the revisions that apply to it."""
     revisions = []
     if kind == "invariant" or options.get("features") == "invariant":
-        revisions.append(f"invariant {_INVARIANT_REVISION}")
+        revisions.append(f"invariant {_INVARIANT_REVISION}" + " with templates" * is_observed)
     if options["split"] == "manifold":
         revisions.append(f"manifold split {_MANIFOLD_SPLIT_REVISION}")
     return revisions
@@ -164,7 +165,8 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     kind, counts = experiment.models[model]["kind"], experiment.counts(dataset)
     rows = sum(counts.values()) * experiment.copies
     seen = views.identity_seen(study, experiment, experiment.dataset, counts)
-    key = stage_key("model", seen, kind, options, *file_digests(options), *_revisions(kind, options))
+    revisions = _revisions(kind, options, is_observed=experiment.instrument is not None)
+    key = stage_key("model", seen, kind, options, *file_digests(options), *source_digests(kind), *revisions)
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
 
@@ -179,7 +181,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
         if checkpoint is not None:
             with contextlib.suppress(OSError):  # the training has removed its own files
                 checkpoint.rmdir()
-        return trained.to_dict()
+        return dict(trained.to_dict())
 
     def cost() -> Cost:
         checked = check_options(kind, **options)
@@ -210,9 +212,11 @@ def scoring_stage(study: Study, folder: StudyFolder, name: str, model: str) -> S
     rows = sum(counts.values()) * experiment.copies
 
     def work() -> dict[str, Any]:
-        from ..learn.training.model import evaluate, load_model
+        from ..learn.training.evaluate import evaluate
+        from ..learn.training.load import read_model
 
-        trained = load_model(folder.path / folder.finished(training.key)["output"])
+        trusted = None if is_own(experiment.models[model]["kind"]) else ()
+        trained = read_model(folder.path / folder.finished(training.key)["output"], trusted)
         return {"scores": evaluate(trained, views.seen(study, folder, experiment, test, counts)).to_dict()}
 
     def cost() -> Cost:

@@ -76,9 +76,12 @@ def test_skies_that_lost_their_angles_are_noted(skies):
     assert "lack their angles" in td.train(bare, "invariant").notes[0]
 
 
-def test_masked_skies_get_no_templates(skies):
+def test_masked_skies_that_were_not_rotated_get_no_templates():
+    skies = td.simulate(
+        {"torus": td.manifold("E1", L=0.3), "cover": td.manifold("E18")}, n=80, lmax=6, seed=1
+    )
     masked = td.observe(skies, td.Instrument(mask=np.arange(768) > 100), seed=1)
-    with pytest.raises(td.InputError, match="needs full skies"):
+    with pytest.raises(td.InputError, match="would learn the mask"):
         td.train(masked, "invariant")
     model = td.train(masked, "forest", features="invariant", n_estimators=5)
     assert model.importance["other"].sel(feature="orientation scan") == 0

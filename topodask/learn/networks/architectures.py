@@ -6,6 +6,7 @@ Weights are stored under their layers' names, which therefore must not change.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -18,7 +19,7 @@ from ..classifier import Design
 from ..features import norm_weights
 from . import plans
 from .layers import Arrange, ComplexConv2D, ComplexDense, ComplexFlatten, Modulus, OuterProduct
-from .plans import widened
+from .plans import OWN, widened
 
 BASE = "resnet50"
 
@@ -35,7 +36,7 @@ class _Builder:
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self.dtype = design.settings["precision"]
+        self.dtype = design.settings.get("precision")
         self.seeds = itertools.count(design.library_seed // 2)
         self.skies = keras.Input((*design.sky_shape, 2), name="alm")
 
@@ -100,6 +101,12 @@ def cnn1d(design: Design, spectra: Array) -> keras.Model:
         x = build.weighted(layers.Dense, widened(design, units), name=f"dense{number}")(x)
         x = build.plain(layers.LeakyReLU)(x)
     return build.model(build.logits(x), "cnn1d")
+
+
+def around(logits_of: Callable[[Any], Any], design: Design, spectra: Array) -> keras.Model:
+    """The 1D network's input, and then a user's layers."""
+    build = _Builder(design)
+    return build.model(logits_of(_sequence(build, spectra)), OWN)
 
 
 def _resnet_base(build: _Builder, shape: tuple[int, ...]) -> keras.Model:

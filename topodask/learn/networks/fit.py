@@ -17,7 +17,7 @@ from ..checkpoint import Checkpoint
 from ..classifier import Design
 from . import architectures
 from .layers import has_gpu
-from .network import Network, as_pairs, predict, set_weights, weight_arrays
+from .network import as_pairs, predict, set_weights, weight_arrays
 from .progress import HISTORY, Progress
 from .saliency import input_gradients, saliency
 from .spool import Spool
@@ -115,7 +115,7 @@ def _device() -> str:
 
 
 def fit(
-    kind: type[Network],
+    model: keras.Model,
     design: Design,
     spectra: Array,
     spool: Spool,
@@ -124,7 +124,6 @@ def fit(
     after_epoch: Callable[[Progress], None],
 ) -> Trained:
     """Train, going on from the checkpoint in `folder` if there is one, and keep the best epoch."""
-    model = kind.untrained(design, spectra)
     if path := design.settings.get("weights"):
         load_base(model, path)
     trainer = compile_logits(model, design, steps_an_epoch(design, len(parts.training)))

@@ -8,6 +8,7 @@ import numpy as np
 from ...aliases import Array, Arrays, Singles
 from ..classifier import Classifier, Design, Importance
 from .loading import load_keras
+from .plans import OWN
 
 # A prediction already uses the whole thread budget, or the whole GPU.
 _predicting = threading.Lock()
@@ -30,13 +31,20 @@ def predict(model: Any, alm: Array, batch_size: int) -> Singles:
     return np.concatenate(outputs)
 
 
+def _named_weights(model: Any) -> dict[str, Any]:
+    """A user's layers may have other names in each build, or share one."""
+    return {
+        f"weight/{n}" if model.name == OWN else weight.path: weight for n, weight in enumerate(model.weights)
+    }
+
+
 def weight_arrays(model: Any) -> Arrays:
-    return {weight.path: np.array(weight.numpy()) for weight in model.weights}
+    return {name: np.array(weight.numpy()) for name, weight in _named_weights(model).items()}
 
 
 def set_weights(model: Any, arrays: Arrays) -> None:
-    for weight in model.weights:
-        weight.assign(arrays[weight.path])
+    for name, weight in _named_weights(model).items():
+        weight.assign(arrays[name])
 
 
 class Network(Classifier):
@@ -73,3 +81,15 @@ class ResNet(Network):
 
 class CVNN(Network):
     architecture = "cvnn"
+
+
+class OwnNetwork(Network):
+    """Its arrays also hold the text of its `architecture`."""
+
+    def build(self) -> Any:
+        load_keras()
+        from .own import rebuilt
+
+        model = rebuilt(self.arrays["architecture"].tobytes().decode(), self.design, self.arrays["spectra"])
+        set_weights(model, self.arrays)
+        return model

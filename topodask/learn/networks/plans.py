@@ -21,6 +21,7 @@ CVNN_STAGES = (  # filters, kernel; each stage ends in a pooling by 2
     ((512, 3), (256, 1), (512, 3), (256, 1), (512, 3)),
 )
 CVNN_DENSE = 64
+OWN = "your_network"  # the name of the Keras model around a user's
 
 
 def file_digests(settings: Mapping[str, Any]) -> list[str]:
@@ -77,6 +78,12 @@ def cnn1d_cost(design: Design, rows: int) -> Cost:
     dense = length / 2 * 256 * 512 * width**2
     products = length * 362_500 * width**2 + dense
     return _cost(design, rows, products=products, parameters=dense, activations=length * 1200 * width)
+
+
+def own_cost(design: Design, rows: int) -> Cost:
+    """A guess: one dense layer."""
+    parameters = 512 * alm_size(design.lmax)
+    return _cost(design, rows, products=parameters, parameters=parameters, activations=parameters / 16)
 
 
 def resnet_cost(design: Design, rows: int) -> Cost:

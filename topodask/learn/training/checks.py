@@ -10,15 +10,15 @@ from ...skies import schema
 from .. import costs
 from ..classifier import Design
 from .job import Job
-from .template_rows import template_rows
+from .template_rows import can_be_turned_back, template_rows
 
 
 def require_trainable(job: Job, backend: str, *, has_cluster: bool) -> None:
     """Refuse settings that these skies, or this backend, cannot meet."""
     is_ideal = schema.is_ideal(job.skies)
-    if job.kind == "invariant" and not is_ideal:
+    if job.kind == "invariant" and not can_be_turned_back(job):
         raise InputError(
-            "the invariant classifier needs full skies without noise; use trees with features='invariant'"
+            "the invariant classifier would learn the mask; rotate the skies at random before observing"
         )
     if job.design.settings.get("fresh_rotations") and not is_ideal:
         raise InputError(
@@ -27,7 +27,11 @@ def require_trainable(job: Job, backend: str, *, has_cluster: bool) -> None:
     if backend == "xgboost.dask" and not has_cluster:
         raise InputError("backend 'xgboost.dask' needs a cluster: train inside `with td.connect():`")
     # With templates, trees train only on the skies that were scanned.
-    rows = template_rows(job).scanned if job.design.scans and is_ideal else np.flatnonzero(job.trained)
+    rows = (
+        template_rows(job).scanned
+        if job.design.scans and can_be_turned_back(job)
+        else np.flatnonzero(job.trained)
+    )
     if backend == "blockwise":
         count_blocks(job.design, job.truth[rows])
 

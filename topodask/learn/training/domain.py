@@ -53,7 +53,7 @@ class Domain:
             sample = spectra[rows[np.unique(parents[rows], return_index=True)[1]][: 4 * SIMULATIONS]]
             if _is_better_simulated(job, number, own, sample):
                 records = {id(origin.record): origin.record for origin in own}
-                recipes += [_recipe(record) for record in records.values()]
+                recipes += [each for each in map(_recipe, records.values()) if each not in recipes]
             else:
                 envelopes.append(Envelope.around(sample))
         axes = {origin.axes for origin in origins if origin.axes and aligned}

@@ -13,8 +13,8 @@ from .. import trees
 from ..classifier import Design
 from ..settings import BoosterParameters, ForestParameters
 from ..splits import shuffled_ranks
+from .classify import prepare
 from .kinds import DEFAULT_BACKEND, SCIKIT_BACKEND, check_options
-from .train import prepare
 from .trees import require_room, training_features
 from .workers import reporting_lost_workers
 

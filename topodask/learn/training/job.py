@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ...aliases import Array, Arrays, Integers
 from ...cache import checkpoints_folder
+from ...cosmology.parameters import Cosmology
 from ...skies import schema
 from ...skies.keys import factorize
 from ...versions import physics_stamp
@@ -38,6 +39,8 @@ class Job:
     tested: NDArray[np.bool_]  # what is neither trained nor tested is for validation
     scored: NDArray[np.bool_]  # the tested rows, and a sample of the trained ones
     checkpoint: Path | None
+    own: Any = None  # a user's unfitted classifier, or the function that builds their network
+    pooled: bool = False  # whether a class's manifolds are so alike that one template serves all
     _held: Sequence[da.Array] = ()  # the workers free them when nothing here refers to them
 
     @functools.cached_property
@@ -47,6 +50,11 @@ class Job:
     @functools.cached_property
     def scored_alm(self) -> da.Array:
         return coefficients(self.skies, self.design.lmax, self.scored)
+
+    @property
+    def cosmology(self) -> Cosmology:
+        """The first sky's, or the default. It only sets a scale, which must be one for all classes."""
+        return schema.cosmology_of(self.skies.isel(sample=[0])) or Cosmology()
 
     def checkpoint_folder(self) -> Callable[[], Path]:
         """Gives the folder where it is called, since the cache is the worker's.
@@ -86,3 +94,4 @@ class Fit(NamedTuple):
     notes: Sequence[str] = ()  # what the user should know of how it was trained
     probabilities: Array | None = None  # of the scored rows, if the backend has them already
     spectra: Array | None = None  # their measured spectra, likewise
+    estimator: Any = None  # the library's object, if the arrays do not give it

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...cost import Cost
-from ...errors import InputError, one_of, real_number, whole_number
+from ...errors import InputError, brief, one_of, real_number, whole_number
 from ...sphere.harmonics import LMIN
 from .. import costs
 from ..classifier import Design
@@ -17,13 +17,16 @@ from ..settings import (
     BoosterSettings,
     CNN1DSettings,
     CVNNSettings,
+    FeatureSettings,
     ForestSettings,
     InvariantSettings,
+    OwnNetworkSettings,
     ResNetSettings,
     Settings,
     TemplateSettings,
 )
 from ..splits import SPLITS
+from .own import KERAS, SCIKIT, Own, is_own, own_model
 
 DEFAULT_BACKEND = "default"
 SCIKIT_BACKEND = "scikit-learn"
@@ -45,12 +48,15 @@ class Kind:
     lmax: int | None = None  # the most that it reads by default
     spread_backend: str | None = None  # the one for skies past a worker's memory
     backend_costs: Mapping[str, Callable[[Design, int], Cost]] = dataclasses.field(default_factory=dict)
+    for_posteriors: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # its defaults with a target
 
     def cost_of(self, backend: str) -> Callable[[Design, int], Cost]:
         return self.backend_costs.get(backend, self.cost)
 
 
-def _network(settings: type[Settings], name: str, cost: Callable[[Design, int], Cost], lmax: int) -> Kind:
+def _network(
+    settings: type[Settings], name: str, cost: Callable[[Design, int], Cost], lmax: int | None
+) -> Kind:
     backends = {DEFAULT_BACKEND: "learn.training.networks:network"}
     classifier = f"learn.networks.network:{name}"
     return Kind(settings, classifier, backends, cost, 0.1, validates=True, resumes=True, lmax=lmax)
@@ -67,6 +73,7 @@ KINDS = {
         },
         costs.forest,
         spread_backend="blockwise",
+        for_posteriors={"n_estimators": 500, "min_samples_leaf": 5},
         backend_costs={SCIKIT_BACKEND: costs.scikit_forest},
     ),
     "xgboost": Kind(
@@ -79,6 +86,7 @@ KINDS = {
         costs.xgboost,
         resumes=True,
         spread_backend="xgboost.dask",
+        for_posteriors={"n_estimators": 60, "max_depth": 3},
     ),
     "invariant": Kind(
         InvariantSettings,
@@ -89,7 +97,15 @@ KINDS = {
     "cnn1d": _network(CNN1DSettings, "CNN1D", plans.cnn1d_cost, lmax=50),
     "resnet": _network(ResNetSettings, "ResNet", plans.resnet_cost, lmax=19),
     "cvnn": _network(CVNNSettings, "CVNN", plans.cvnn_cost, lmax=19),
+    SCIKIT: Kind(
+        FeatureSettings,
+        "learn.scikit:Scikit",
+        {DEFAULT_BACKEND: "learn.training.scikit:classifier"},
+        costs.own_classifier,
+    ),
+    KERAS: _network(OwnNetworkSettings, "OwnNetwork", plans.own_cost, lmax=None),
 }
+_NAMED = [name for name in KINDS if name not in (SCIKIT, KERAS)]
 
 
 def load(name: str) -> Any:
@@ -108,6 +124,7 @@ class Options(NamedTuple):
     test_fraction: float
     checkpoint: Path | None
     settings: dict[str, Any]
+    own: Own | None = None
 
     def design(self, n_classes: int, stored_lmax: int, fields: str) -> Design:
         """The design for skies that reach `stored_lmax`."""
@@ -117,7 +134,9 @@ class Options(NamedTuple):
 
             default, most = _SCANNED_LMAX, min(most, MAX_ORIENTATION_LMAX)
         lmax = whole_number("lmax", self.lmax or min(default, most), LMIN, most)
-        return Design(n_classes, lmax, fields, self.seed, self.settings)
+        return Design(
+            n_classes, lmax, fields, self.seed, self.settings | ({"model": self.own.name} if self.own else {})
+        )
 
     def cost(self, design: Design, rows: int) -> Cost:
         """Roughly what it takes to train on the share of `rows` skies that is not held out."""
@@ -138,10 +157,22 @@ class Options(NamedTuple):
         return [self.test_fraction] * (1 + KINDS[self.kind].validates)
 
 
-def check_names(kind: object, names: Iterable[str]) -> None:
-    """Refuse a name that is no argument of `train` for this kind, and suggest the nearest."""
-    kind = one_of("kind", kind, KINDS)
-    general = [name for name in Options._fields if name not in ("kind", "settings")]
+def resolved(kind: object, arguments: object = None) -> tuple[str, Own | None]:
+    """Its key in the table, and the user's model if it is one."""
+    if kind is None or not is_own(kind):
+        if arguments is not None:
+            raise InputError("arguments: only a model of your own takes them")
+        return one_of("kind", kind, _NAMED), None
+    if not isinstance(arguments, dict | None):
+        raise InputError(f"arguments must be a mapping, such as {{C: 2}}, not {brief(arguments)}")
+    own = own_model(kind, arguments)
+    return own.kind, own
+
+
+def check_names(kind: str, names: Iterable[str]) -> None:
+    """Refuse a name that is no argument of `train` for this key of the table, and suggest the nearest."""
+    general = [name for name in Options._fields if name not in ("kind", "settings", "own")]
+    general += [] if kind in _NAMED else ["arguments"]
     for name in names:
         known = one_of(f"{kind} setting", name, [*KINDS[kind].settings.model_fields, *general])
         if known in general and known != name:
@@ -149,7 +180,7 @@ def check_names(kind: object, names: Iterable[str]) -> None:
 
 
 def check_options(
-    kind: str,
+    kind: Any,
     /,
     *,
     seed: int = 0,
@@ -158,10 +189,11 @@ def check_options(
     split: str = "parent",
     test_fraction: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    arguments: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Options:
     """Check what would be passed to `train`, and name the nearest to anything unknown."""
-    kind = one_of("kind", kind, KINDS)
+    kind, own = resolved(kind, arguments)
     entry = KINDS[kind]
     check_names(kind, settings)
     backend = one_of("backend", backend or DEFAULT_BACKEND, entry.backends)
@@ -184,6 +216,7 @@ def check_options(
         real_number("test_fraction", test_fraction, high=0.45 if entry.validates else 0.9, positive=True),
         None if checkpoint is None else Path(checkpoint).expanduser().resolve(),
         settings,
+        own,
     )
     if checkpoint is not None and not options.resumes:
         raise InputError("checkpoint: only networks and XGBoost's default backend keep one")

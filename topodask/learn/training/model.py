@@ -12,16 +12,15 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ...aliases import Floats, Integers
+from ...aliases import Arrays, Floats, Integers, Record
 from ...errors import InputError
 from ...inference.fit import checked_alm
 from ...skies import schema
 from ...skies.instrument.observe import require_response
 from ...skies.instrument.response import Response
-from ...skies.origins import origins_of
 from ...sphere.harmonics import LMIN, healpy_lm, ordering_index
 from ..classifier import SCANS_A_TASK, Classifier, Design
-from ..scores import Scores, class_indices, score
+from ..scores import Scores
 from . import model_file
 from .domain import Domain, allowed
 from .kinds import KINDS, load
@@ -160,15 +159,14 @@ class Model:
         >>> model.predict_proba(td.simulate(classes, n=3, lmax=6, seed=2)).shape
         (6, 2)
         """
-        skies, waived = self._accept(skies), allowed(allow)
+        skies, waived = self.accepted(skies), allowed(allow)
         self.domain.require(skies, waived)
         alm = coefficients(skies, self.lmax)
         if "spectrum" not in waived and (test := self.domain.fit_test(skies, self.lmax)):
             alm = checked_alm(alm, test)
         with reporting_lost_workers(f"predicting with {self.kind}"):
             found = probabilities(self.classifier, alm)
-        coords = {name: skies[name].variable for name in skies.coords if skies[name].dims == ("sample",)}
-        del coords["provenance"]
+        coords = schema.sample_coordinates(skies)
         return xr.DataArray(
             found, {**coords, "class": list(self.classes)}, ("sample", "class"), "probability"
         )
@@ -228,7 +226,8 @@ class Model:
             raise InputError("none of these skies is among those that the model held out")
         return skies.isel(sample=rows)
 
-    def _accept(self, skies: xr.Dataset) -> xr.Dataset:
+    def accepted(self, skies: xr.Dataset) -> xr.Dataset:
+        """The skies, unless their ℓmax, fields or instrument are not the model's."""
         skies = schema.validate(skies)
         if (lmax := schema.lmax_of(skies)) not in (self.lmax, self.stored_lmax):
             allowed = " or ".join(map(str, sorted({self.lmax, self.stored_lmax})))
@@ -273,10 +272,25 @@ class Model:
         >>> model = td.train(skies, "forest", n_estimators=10)
         >>> model.save("forest.model")
         """
+        model_file.write(path, *self.to_parts())
+
+    def to_parts(self) -> tuple[Record, Arrays]:
+        """What its file holds."""
         domain, envelopes = self.domain.to_parts()
         design = dataclasses.asdict(self.classifier.design)
-        arrays = self.classifier.arrays | envelopes | {name: getattr(self, name) for name in _PARENTS}
-        model_file.write(path, {"model": self._record(), "design": design, "domain": domain}, arrays)
+        arrays = self.classifier.stored() | envelopes | {name: getattr(self, name) for name in _PARENTS}
+        return {"model": self._record(), "design": design, "domain": domain}, arrays
+
+    @classmethod
+    def from_parts(cls, record: Record, arrays: Arrays) -> "Model":
+        plain, design = record["model"], Design(**record["design"])
+        plain |= {name: Scores.from_dict(plain[name]) for name in _SCORES}
+        plain |= {name: arrays.pop(name) for name in _PARENTS} | {"classes": tuple(plain["classes"])}
+        if "domain" in record:
+            domain = Domain.from_parts(record["domain"], arrays)
+        else:
+            domain = Domain.of_format_1(design, plain["training_rows"] > plain["training_parents"])
+        return cls(classifier=load(KINDS[plain["kind"]].classifier)(design, arrays), domain=domain, **plain)
 
     def __repr__(self) -> str:
         return (
@@ -307,84 +321,3 @@ class Model:
         )
         folded = f"<details><summary>Settings</summary>{settings_table}</details>"
         return f"<div>{facts_table}{confusion_table}{folded}</div>"
-
-
-def evaluate(model: Model, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> Scores:
-    """Score a model on labelled skies. Its training skies, and rotated copies of them, are refused.
-
-    Parameters
-    ----------
-    model
-        What `train` or `load_model` returns.
-    skies
-        A dataset with `alm(sample, [field,] lm)` in µK. Their labels must be classes of the model.
-    allow
-        As in `Model.predict_proba`. Simulated skies may have any orientation, since their score is the very
-        test of what a rotation costs.
-
-    Returns
-    -------
-    Scores
-        The accuracy with its interval, and the rest.
-
-    Examples
-    --------
-    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
-    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
-    >>> model = td.train(skies, "forest", n_estimators=10)
-    >>> td.evaluate(model, td.simulate(classes, n=20, lmax=6, seed=2)).accuracy > 0.9
-    True
-    """
-    if not isinstance(model, Model):
-        raise InputError(f"model must come from train or load_model, not be a {type(model).__name__}")
-    skies = model._accept(skies)
-    parents = skies["parent"].values
-    if seen := int(np.isin(parents, model.seen_parents).sum()):
-        raise InputError(
-            f"the model was trained on {seen:,} of these {len(parents):,} skies or on rotated copies of them;"
-            " simulate with another seed, or take model.held_out(skies)"
-        )
-    truth = class_indices(skies["label"].values, model.classes)
-    waived = allowed(allow)
-    if all(origin.arguments for origin in origins_of(skies)[0]):
-        waived.add("orientation")
-    return score(truth, model.predict_proba(skies, allow=waived).values, parents, model.classes)
-
-
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Read a saved model. Nothing in the file is run.
-
-    Parameters
-    ----------
-    path
-        A file that `Model.save` wrote.
-
-    Returns
-    -------
-    Model
-        It predicts as it did when it was saved.
-
-    Examples
-    --------
-    >>> classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
-    >>> skies = td.simulate(classes, n=50, lmax=6, seed=1)
-    >>> model = td.train(skies, "forest", n_estimators=10)
-    >>> model.save("forest.model")
-    >>> td.load_model("forest.model").classes
-    ('torus', 'cover')
-    """
-    with model_file.read(path) as (record, arrays):
-        plain = record["model"]
-        if plain["kind"] not in KINDS:
-            raise InputError(f"{path} holds a model of the unknown kind {plain['kind']!r}; upgrade topodask")
-        plain |= {name: Scores.from_dict(plain[name]) for name in _SCORES} | {
-            "classes": tuple(plain["classes"])
-        }
-        plain |= {name: arrays.pop(name) for name in _PARENTS}
-        design = Design(**record["design"])
-        if "domain" in record:
-            domain = Domain.from_parts(record["domain"], arrays)
-        else:
-            domain = Domain.of_format_1(design, plain["training_rows"] > plain["training_parents"])
-        classifier = load(KINDS[plain["kind"]].classifier)(design, arrays)
-        return Model(classifier=classifier, domain=domain, **plain)

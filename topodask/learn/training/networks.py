@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -9,9 +10,10 @@ import dask.array as da
 import distributed
 import numpy as np
 
-from ...aliases import Array
+from ...aliases import Array, Arrays
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
+from ...files import digest
 from ...resources import GPU, current_capacity, current_client, current_worker
 from ...skies import schema
 from ...sphere.spectra import measured_spectra
@@ -40,8 +42,8 @@ class _Training:
     def __init__(self, job: Job, alm: da.Array | None, *, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint_folder()
-        self.alm = alm
-        self.cosmology = _whitening_cosmology(job)
+        self.alm, self.own = alm, job.own
+        self.cosmology = job.cosmology
         masks = job.trained, ~(job.trained | job.tested), job.scored
         self.parts = job.truth, *map(np.flatnonzero, masks)
 
@@ -55,11 +57,22 @@ class _Training:
         with Spool(self.design.sky_shape, scratch) as spool:
             for block in blocks if self.alm is None else self._windows(self.alm):
                 spool.append(block)
-            kind, spectra = load(KINDS[self.kind].classifier), _spectra(self.cosmology, self.design)
-            parts = Parts(*self.parts)
-            trained = fit(kind, self.design, spectra, spool, parts, self.folder(), self._after_epoch)
+            spectra, parts = _spectra(self.cosmology, self.design), Parts(*self.parts)
+            model, arrays, folder = self._untrained(spectra)
+            trained = fit(model, self.design, spectra, spool, parts, folder, self._after_epoch)
             measured = [measured_spectra(alm) for _, alm in spool.pieces(parts.scored, 1)]
-            return Fit(*trained, spectra=np.concatenate(measured))
+            return Fit(trained.arrays | arrays, *trained[1:], spectra=np.concatenate(measured))
+
+    def _untrained(self, spectra: Array) -> tuple[Any, Arrays, Path]:
+        """The model, what else it takes to build it again, and its checkpoint's folder."""
+        if self.own is None:
+            return load(KINDS[self.kind].classifier).untrained(self.design, spectra), {}, self.folder()
+        from ..networks.own import first_built, without_numbering
+
+        (model, text), folder = first_built(self.own, self.design, spectra), self.folder()
+        # A function that was edited must not go on from its earlier self.
+        name = f"{self.kind}-{digest([folder.name, without_numbering(text)])[:20]}"
+        return model, {"architecture": np.frombuffer(text.encode(), np.uint8)}, folder.with_name(name)
 
     def _windows(self, alm: da.Array) -> Iterator[Array]:
         """Runs of whole blocks, each few enough to hold in memory."""
@@ -77,11 +90,6 @@ def _is_for_the_cluster(alm: da.Array) -> bool:
     """Whether the skies lie on the cluster already, or are slow to make and few enough to hold."""
     summed = any(name.startswith(f"{schema.SIMULATE_TASK}-modes") for name in alm.dask.layers)
     return bool(distributed.futures_of(alm)) or (summed and alm.nbytes <= _MOST_HANDED_BYTES)
-
-
-def _whitening_cosmology(job: Job) -> Cosmology:
-    """The first sky's cosmology, or the default. It only sets a scale, which must be one for all classes."""
-    return schema.cosmology_of(job.skies.isel(sample=[0])) or Cosmology()
 
 
 def _spectra(cosmology: Cosmology, design: Design) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...aliases import Integers
 from ...errors import InputError
+from ...skies import schema
 from ...skies.keys import factorize
 from ...skies.origins import origins_of
 from ..splits import shuffled_ranks
@@ -30,6 +31,14 @@ class TemplateRows(NamedTuple):
     template_class: Integers
     scanned: Integers
     notes: list[str]
+
+
+def can_be_turned_back(job: Job) -> bool:
+    """Whether aligned skies show the manifold alone. A mask must then lie another way on each."""
+    if not schema.is_masked(job.skies):
+        return True
+    angles = schema.angles_of(job.skies)
+    return all(len(np.unique(angles[job.truth == index], axis=0)) > 1 for index in range(len(job.classes)))
 
 
 def template_rows(job: Job) -> TemplateRows:
@@ -69,5 +78,7 @@ def _one_copy_a_parent(job: Job) -> Integers:
 
 def _manifold_numbers(job: Job) -> Integers:
     """A number for each sky's manifold. `manifold` alone repeats in a class joined from several sources."""
+    if job.pooled:
+        return job.truth
     origins, codes = origins_of(job.skies)
     return factorize(np.array([json.dumps(origin.arguments or origin.place) for origin in origins]))[1][codes]

@@ -1,62 +1,23 @@
-"""`train`: split the skies, fit a model on Dask, and score it on what it has not seen."""
+"""`train`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from ...errors import InputError
-from ...inference.fit import lazy_spectra
-from ...resources import current_client
+from ...aliases import Record
 from ...skies import schema
-from ...skies.instrument.observe import response_of
-from ...skies.origins import shape_keys
-from ..scores import score
-from ..splits import shuffled_ranks, split_rows
-from .checks import require_trainable
-from .domain import Domain
-from .job import Job
-from .kinds import KINDS, Options, check_options, load
-from .model import Model, probabilities
-from .workers import reporting_lost_workers
-
-# The accuracy on the training skies is measured on about this many of them.
-_TRAINING_ROWS_SCORED = 2000
-_TRAINING_ROWS_SCANNED = 200
-_LEAK_NOTE = "LEAKY: split by row, so rotated copies of a sky lie on both sides and the scores are too high"
-
-
-def prepare(skies: xr.Dataset, options: Options) -> Job:
-    """Split valid `skies`, without computing any."""
-    classes, truth = schema.classes_of(skies)
-    if len(classes) < 2:
-        raise InputError(f"training needs skies of at least two classes, and these are all {classes[0]!r}")
-    design = options.design(len(classes), schema.lmax_of(skies), schema.fields_of(skies))
-    parents, fractions = skies["parent"].values, options.fractions
-    parts = split_rows(
-        truth,
-        parents,
-        shape_keys(skies) if options.split == "manifold" else parents,
-        classes=classes,
-        by=options.split,
-        fractions=fractions,
-        seed=options.seed,
-    )
-    tested, trained = parts == 0, parts == len(fractions)
-    ranks, sizes = shuffled_ranks(truth[trained], np.flatnonzero(trained), options.seed)
-    scored = tested.copy()
-    scored[trained] = (
-        ranks < sizes * (_TRAINING_ROWS_SCANNED if design.scans else _TRAINING_ROWS_SCORED) / trained.sum()
-    )
-    classes = [schema.class_name(name) for name in classes]
-    return Job(options.kind, design, skies, classes, truth, trained, tested, scored, options.checkpoint)
+from .classify import fitted, prepare
+from .kinds import check_options
+from .targets import train_posterior
 
 
 def train(
     skies: xr.Dataset,
-    kind: str,
+    kind: Any,
     *,
+    target: str | Sequence[str] | None = None,
     seed: int = 0,
     lmax: int | None = None,
     backend: str | None = None,
@@ -64,15 +25,18 @@ def train(
     test_fraction: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     **settings: Any,
-) -> Model:
-    """Train a classifier of the skies' labels, and score it on parents held out from each class.
+) -> Any:
+    """Train a classifier of the skies' labels, or a posterior, and score it on parents that are held out.
 
     Parameters
     ----------
     skies
         A dataset with `alm(sample, [field,] lm)` in µK.
     kind
-        "forest", "xgboost", "cnn1d", "resnet", "cvnn" or "invariant".
+        "forest", "xgboost", "cnn1d", "resnet", "cvnn" or "invariant". Or your own: a scikit-learn classifier,
+        a function of (shape, classes) that builds a Keras model, or the path that imports either.
+    target
+        Up to four of the skies' `parameters`, over which to learn a posterior. The labels then play no part.
     seed
         Fixes the split and the training.
     lmax
@@ -92,7 +56,7 @@ def train(
 
     Returns
     -------
-    Model
+    Model or ParameterModel
         With its `scores` on the held-out skies.
 
     Examples
@@ -103,47 +67,15 @@ def train(
     >>> model.scores.rows, model.scores.accuracy > 0.9
     (20, True)
     """
-    options = check_options(
-        kind,
-        seed=seed,
-        lmax=lmax,
-        backend=backend,
-        split=split,
-        test_fraction=test_fraction,
-        checkpoint=checkpoint,
-        **settings,
-    )
-    skies = schema.validate(skies)
-    response = response_of(skies)
-    job = prepare(skies, options)
-    require_trainable(job, options.backend, has_cluster=current_client() is not None)
-    classes, truth, tested, scored = job.classes, job.truth, job.tested, job.scored
-    entry, parents, leaky = KINDS[options.kind], skies["parent"].values, options.split == "row"
-    with reporting_lost_workers(f"training {options.kind}"):
-        fit = load(entry.backends[options.backend])(job)
-        job.let_go()
-        classifier = load(entry.classifier)(job.design, fit.arrays)
-        found = probabilities(classifier, job.scored_alm) if fit.probabilities is None else fit.probabilities
-        spectra = lazy_spectra(job.scored_alm).compute() if fit.spectra is None else fit.spectra
-    test_scores, training_scores = (
-        score(truth[rows], found[rows[scored]], parents[rows], classes, leaky=leaky)
-        for rows in (tested, scored & ~tested)
-    )
-    return Model(
-        kind=options.kind,
-        backend=options.backend,
-        split=options.split,
-        classes=tuple(classes),
-        stored_lmax=schema.lmax_of(skies),
-        instrument=response.to_dict() if response else None,
-        training_rows=int(job.trained.sum()),
-        training_parents=len(np.unique(parents[job.trained])),
-        history=fit.history or {},
-        notes=[*fit.notes, *[_LEAK_NOTE] * leaky],
-        scores=test_scores,
-        training_scores=training_scores,
-        classifier=classifier,
-        domain=Domain.of_training(job, spectra),
-        seen_parents=np.unique(parents[~tested]),
-        test_parents=np.unique(parents[tested]),
-    )
+    general: Record = {
+        "seed": seed,
+        "lmax": lmax,
+        "backend": backend,
+        "split": split,
+        "checkpoint": checkpoint,
+    }
+    general["test_fraction"] = test_fraction
+    if target is not None:
+        return train_posterior(schema.validate(skies), kind, target, general, settings)
+    options = check_options(kind, **general, **settings)
+    return fitted(prepare(schema.validate(skies), options), options)[0]

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...aliases import Arrays
 from ...resources import current_capacity
-from ...skies import schema
 from ..classifier import SCANS_A_TASK
 from ..features import feature_map
 from .job import Fit, Job
 from .kinds import DEFAULT_BACKEND, KINDS
 from .rows import Rows
+from .template_rows import can_be_turned_back
 
 
 class Features(NamedTuple):
@@ -30,12 +30,12 @@ class Features(NamedTuple):
 def training_features(job: Job) -> Features:
     """Fit the feature map if it learns anything, and apply it lazily."""
     rows, fitted, notes = job.training, dict[str, Any](), list[str]()
-    if job.design.scans and schema.is_ideal(job.skies):
+    if job.design.scans and can_be_turned_back(job):
         from .invariant import learn_templates
 
         fitted, _, rows, notes = learn_templates(job)
     elif job.design.scans:
-        notes = ["no templates were learned: a masked sky cannot be turned back to its aligned frame"]
+        notes = ["no templates were learned: masked skies must be rotated at random before they are observed"]
     make = feature_map(job.design, fitted)
     values = da.blockwise(
         operator.call,
@@ -55,6 +55,5 @@ def require_room(job: Job, backend: str = DEFAULT_BACKEND) -> dict[str, int]:
     kind, capacity = KINDS[job.kind], current_capacity()
     cost = kind.cost_of(backend)(job.design, len(job.training))
     what = f"{job.kind} on {len(job.training):,} skies"
-    return capacity.resources_for(
-        what, cost, f"lower lmax or the number of skies, or choose backend={kind.spread_backend!r}"
-    )
+    spread = f", or choose backend={kind.spread_backend!r}" if kind.spread_backend else ""
+    return capacity.resources_for(what, cost, f"lower lmax or the number of skies{spread}")

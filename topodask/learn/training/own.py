@@ -1,0 +1,110 @@
+"""What a user hands to `train` in place of a kind: an object, or the path by which it is imported."""
+
+import functools
+import hashlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ...errors import InputError, brief
+
+SCIKIT, KERAS = "scikit-learn", "keras"
+
+
+class Own(NamedTuple):
+    kind: str  # SCIKIT or KERAS
+    model: Any  # an unfitted classifier, or a function of (shape, classes) that gives a Keras model
+    name: str
+
+
+def is_own(kind: object) -> bool:
+    return not isinstance(kind, str) or "." in kind or ":" in kind
+
+
+def own_model(given: Any, arguments: dict[str, Any] | None = None) -> Own:
+    """`arguments` go to a class or a function, or are set on a classifier."""
+    from sklearn.base import clone, is_classifier
+
+    found, arguments = _imported(given) if isinstance(given, str) else given, arguments or {}
+    if type(found).__module__.startswith("keras"):
+        raise InputError(
+            "kind: give a function of (shape, classes) that builds the Keras model, not the model"
+        )
+    try:
+        if inspect.isclass(found) or not (hasattr(found, "fit") or _needs_two(found, arguments)):
+            found, arguments = found(**arguments), {}
+        if not hasattr(found, "fit"):
+            inspect.signature(found).bind((1, 1), 2, **arguments)
+            return Own(KERAS, functools.partial(found, **arguments), getattr(found, "__name__", repr(found)))
+        if is_classifier(found):
+            model = clone(found).set_params(**arguments)
+            return Own(SCIKIT, model, " ".join(repr(model).split()))
+        problem = "it is no classifier"
+    except (TypeError, ValueError, AttributeError) as error:
+        problem = str(error)
+    raise InputError(
+        "kind must be a name, a scikit-learn classifier, or a function of (shape, classes) that builds a"
+        f" Keras model, not {brief(given)}: {problem}"
+    )
+
+
+def _needs_two(function: Any, arguments: dict[str, Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(
+        each.default is each.empty and each.kind < each.VAR_POSITIONAL and each.name not in arguments
+        for each in parameters
+    )
+
+
+def module_of(path: str) -> ModuleType:
+    """The module of "package.module:name", "package.module.name" or "folder/file.py:name"."""
+    place = _parts(path)[0]
+    return _file_module(Path(place).expanduser()) if place.endswith(".py") else importlib.import_module(place)
+
+
+def source_digests(kind: object) -> list[str]:
+    """A hash of the file that an import path names, which may change under that name."""
+    file = getattr(module_of(kind), "__file__", None) if isinstance(kind, str) and is_own(kind) else None
+    return [_digest(Path(file))] if file else []
+
+
+def _parts(path: str) -> tuple[str, str]:
+    place, _, name = path.rpartition(":" if ":" in path else ".")
+    return place, name
+
+
+def _imported(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(f"{module_of(path).__name__}:{_parts(path)[1]}")
+    except Exception as error:  # the user's own code has run
+        raise InputError(
+            f"kind: cannot import {path!r}, which must be module:name or file.py:name"
+            f" ({type(error).__name__}: {error})"
+        ) from error
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _file_module(file: Path) -> ModuleType:
+    return _loaded(file.resolve(), _digest(file))
+
+
+@functools.lru_cache(maxsize=32)
+def _loaded(file: Path, digest: str) -> ModuleType:
+    """Its code travels with the tasks, so workers need not find the file."""
+    import cloudpickle
+
+    module, earlier = ModuleType(file.stem), sys.modules.get(file.stem)
+    other = importlib.util.find_spec(file.stem) if earlier is None else earlier.__spec__
+    if other and (not other.origin or Path(other.origin).resolve() != file):
+        raise ImportError(f"another module is called {file.stem}; rename the file")
+    module.__file__, sys.modules[file.stem] = str(file), module
+    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    cloudpickle.register_pickle_by_value(module)
+    return module
