@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 import topodask as td
 
-TESTED = 1000
+TESTED, TESTED_MASKED = 1000, 400
 SIZES = {"faint": [1.01], "paper": [0.05, 0.1, 0.5]}
 
 
@@ -57,17 +57,21 @@ def masked(sizes, count, mask, sky=None):
             td.rotate(td.simulate(classes, n=count, lmax=30, seed=seed), seed=seed), instrument, seed=seed
         )
 
-    test = seen(TESTED // len(classes), 2).persist()
-    model, seconds = timed(td.train, seen(count, 1), "invariant", test_fraction=0.02)
-    is_right = model.predict(test).values == test.label.values
-    print(f"invariant: {is_right.mean():.1%}; trained in {seconds}", flush=True)
+    test = seen(TESTED_MASKED // len(classes), 2).persist()
+    model, seconds = timed(td.train, seen(count, 1), "invariant", test_fraction=1000 / len(classes) / count)
+    print(f"invariant: {model.scores}; trained in {seconds}", flush=True)
     if real:
         print("the map:", model.predict_proba(real).to_series().round(4).to_dict(), flush=True)
     found, seconds = timed(lambda: td.evidence(test, classes, tolerance=0.3).compute())
-    is_best = np.array(list(classes))[found.log_bayes_factor.values.argmax(axis=1)] == test.label.values
-    gaps = 100 * (is_best * 1.0 - is_right)
+    # The exact chance that a label is right scatters far less than whether it is.
+    chances = softmax(found.log_bayes_factor.values, axis=1)
+    best, own = (
+        chances.max(axis=1),
+        chances[np.arange(len(chances)), model.predict_proba(test).values.argmax(1)],
+    )
+    gaps = 100 * (best - own)
     print(
-        f"limit: {is_best.mean():.1%}, ahead by {gaps.mean():.1f} ± {gaps.std() / TESTED**0.5:.1f}; {seconds}"
+        f"limit: {best.mean():.1%}, ahead by {gaps.mean():.2f} ± {gaps.std() / len(gaps) ** 0.5:.2f}; {seconds}"
     )
 
 

@@ -2,8 +2,6 @@
 
 import inspect
 import itertools
-import os
-from pathlib import Path
 
 import healpy as hp
 import numpy as np
@@ -104,13 +102,11 @@ def panels_of(figure):
 def test_nothing_is_clipped_and_a_users_axes_get_the_same(name, arguments):
     function = getattr(td.plot, name)
     assert inspect.getdoc(function)
-    for number, given in enumerate(arguments[name]):
+    for given in arguments[name]:
         drawn = []
-        picture = Sketch(
+        Sketch(
             name, "", lambda ax, given=given, drawn=drawn: drawn.append(function(*given, ax=ax)) or drawn[0]
         ).render()
-        if folder := os.environ.get("TOPODASK_TEST_FIGURES"):
-            Path(folder, f"{name}-{number}.png").write_bytes(picture.png)
         (own,) = drawn
         if name != "domain":  # matplotlib's boxes of 3D axes are too wide
             box = own.get_tightbbox()

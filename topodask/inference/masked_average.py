@@ -12,6 +12,7 @@ import numpy as np
 
 from ..aliases import Array, Floats, Singles
 from ..sphere.blocks import BlockMatrix, QuadraticForm
+from ..sphere.harmonics import real_size
 from ..sphere.rotation import rotate_real
 from .filtering import Completion
 from .masked import MOST_STEPS, MaskedRatio
@@ -40,8 +41,15 @@ LEAST_ERROR = 0.02  # from the modes that `MaskedRatio.trimmed` leaves out
 
 def lost_coefficients(completion: Completion, lmax: int) -> Bipolar:
     """The bipolar coefficients of VVᵀ, as those of one sky that is turned off the pole."""
-    lost, size = completion.lost, completion.lost.shape[1]
-    turned = rotate_real(lost.reshape(len(lost), len(completion.gain), -1), OFF_THE_POLE).reshape(lost.shape)
+    return bipolar_of_rows(completion.lost, lmax)
+
+
+def bipolar_of_rows(rows: Array, lmax: int) -> Bipolar:
+    """The same for Σ rowᵀrow over real vectors (n, real)."""
+    size = rows.shape[1]
+    turned = rotate_real(
+        rows.reshape(len(rows), size // real_size(lmax), real_size(lmax)), OFF_THE_POLE
+    ).reshape(rows.shape)
     matrix = BlockMatrix(size, [np.arange(size)], [turned.T @ turned])
     return {parity: coupling(lmax, parity).of_matrix(matrix) for parity in (0, 1)}
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..aliases import Array, Arrays, Floats, Integers
+from ..aliases import Array, Arrays, Floats, Integers, Singles
 from ..errors import InputError
-from ..inference.so3.orientations import Orientations, Template, average_over_orientations
+from ..inference.filtering import inverted
+from ..inference.so3.orientations import Template, average_over_orientations
 from ..sphere.blocks import BlockMatrix, QuadraticForm
 from ..sphere.harmonics import LMIN, from_real, lmax_of, real_lm, real_size, to_real
 from ..sphere.rotation import euler_to_matrix
@@ -19,9 +20,11 @@ from ..sphere.spectra import mean_over_m
 from ..sphere.symmetry import AxialSymmetry, turn_by
 from ..sphere.turns import turn_about_z
 from ..theory.divergence import gaussian_ratio, mix_fields, whitening_weights
+from .masked_scan import mean_scan, normalisation, scan_masked
 
 FOLDS = 4
-FILTER = "template/filter"
+FILTER, SCATTER = "template/filter", "template/scatter"
+"""Under a mask: Wiener's filter, and rows whose Σ rowᵀrow is the covariance of what it gives in E18."""
 
 _THIRD_TURN = np.roll(np.eye(3), 1, axis=0)  # about the diagonal (1, 1, 1)
 _NO_SYMMETRY_AXIS = (0.5, 1.1, 2.3)
@@ -157,7 +160,7 @@ class LearnedTemplates:
     """Several fitted templates, kept in one set of arrays under the names "template/<number>/<name>"."""
 
     def __init__(self, arrays: Arrays, lmax: int) -> None:
-        self.lmax, self._filter = lmax, arrays.get(FILTER)
+        self.lmax, self._filter, self._scatter = lmax, arrays.get(FILTER), arrays.get(SCATTER)
         self.fits: list[Arrays] = []
         while f"template/{len(self.fits)}/spectra" in arrays:
             prefix = f"template/{len(self.fits)}/"
@@ -181,6 +184,16 @@ class LearnedTemplates:
         fits = [self.fits[number] for number in self.anisotropic]
         return [Template(_form(fit), self.lmax, mirror_images="one_hand" not in fit) for fit in fits]
 
+    @functools.cached_property
+    def _offsets(self) -> list[Singles]:
+        """Under a mask, each template's at each orientation."""
+        offsets = []
+        for number, template in zip(self.anisotropic, self._templates, strict=True):
+            fit = self.fits[number]
+            slope, intercept = fit["normalisation"].tolist()
+            offsets.append(slope * mean_scan(template, _with_its_spectra(fit, self._scatter)) + intercept)
+        return offsets
+
     def isotropic(self, alm: Array) -> Floats:
         """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""
         real, columns = to_real(filtered(alm, self._filter)).astype(np.float64), []
@@ -193,12 +206,30 @@ class LearnedTemplates:
     def scan(self, alm: Array) -> tuple[Floats, Floats]:
         """(n, template) twice: what anisotropy adds, averaged over orientations and at the best one."""
         log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
-        if self.anisotropic and len(alm):
-            found: Orientations = average_over_orientations(
-                to_real(filtered(alm, self._filter)).reshape(len(alm), -1), self._templates
-            )
-            log_mean[:, self.anisotropic], log_max[:, self.anisotropic] = found.log_mean, found.log_max
+        if not self.anisotropic or not len(alm):
+            return log_mean, log_max
+        real = to_real(filtered(alm, self._filter))
+        if self._filter is None:
+            found = average_over_orientations(real.reshape(len(alm), -1), self._templates)
+            both: Any = found.log_mean, found.log_max
+        else:
+            both = scan_masked(real, self._templates, self._offsets)
+        log_mean[:, self.anisotropic], log_max[:, self.anisotropic] = both
         return log_mean, log_max
+
+
+def normalised(fit: Arrays, mask: Arrays, lmax: int) -> Arrays:
+    """A template with what it needs under a `mask`, which is empty or holds FILTER and SCATTER."""
+    if not mask or "blocks" not in fit:
+        return fit
+    template = Template(_form(fit), lmax, mirror_images=False)
+    return fit | {"normalisation": normalisation(template, _with_its_spectra(fit, mask[SCATTER]))}
+
+
+def _with_its_spectra(fit: Arrays, scatter: Any) -> Singles:
+    root = inverted(whitening_weights(fit["spectra"]))
+    by_field = np.einsum("fgi,ngi->nfi", root, scatter.reshape(len(scatter), len(root), -1))
+    return by_field.reshape(scatter.shape).astype(np.float32)
 
 
 def _form(fit: Arrays) -> QuadraticForm:

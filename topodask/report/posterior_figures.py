@@ -85,7 +85,7 @@ def draw_families(ranked: xr.Dataset, ax: Where) -> Figure:
 
 
 def draw_distances(ranked: xr.Dataset, ax: Where) -> Figure:
-    figure, axes_list = panels(ax, ranked.sizes["family"], width=2.1, height=1.9, columns=_COLUMNS)
+    figure, axes_list = panels(ax, ranked.sizes["family"], width=2.1, height=2.1, columns=_COLUMNS)
     reach = np.nanmax(abs(ranked["band_log_bayes_factor"]) + ranked["band_error"])
     for axes, family in zip(axes_list, ranked["family"].values.tolist(), strict=True):
         own = ranked.sel(family=family)

@@ -57,6 +57,8 @@ def draw_divergence(ratios: Floats, divergences: Floats, name: str, ax: Where) -
     (line,) = axes.plot(ratios, divergences[:, 0], ".-", label=label(name, 40))
     axes.plot(ratios, divergences[:, 1], "--", color=line.get_color())
     axes.set(xlabel="L / L_circle", ylabel="KL divergence (dashed: in reverse)", yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.tick_params(axis="y", which="minor", labelleft=False)
     axes.legend(fontsize="small")
     return figure
 

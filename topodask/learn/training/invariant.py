@@ -13,14 +13,23 @@ import numpy as np
 from ...aliases import Array, Arrays, Integers
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
-from ...inference.filtering import cut, wiener_filter
+from ...inference.filtering import cut, scatter, wiener_filter
 from ...resources import current_capacity
 from ...skies.instrument.observe import response_matrices, response_of
 from ...skies.instrument.response import Response
 from ...sphere.rotation import rotate_alm
 from .. import costs, invariant
 from ..classifier import SCANS_A_TASK
-from ..templates import FILTER, LearnedTemplates, Moments, filtered, fit_template, moments
+from ..templates import (
+    FILTER,
+    SCATTER,
+    LearnedTemplates,
+    Moments,
+    filtered,
+    fit_template,
+    moments,
+    normalised,
+)
 from .job import Fit, Job
 from .rows import Rows, rows_of
 from .template_rows import template_rows
@@ -43,17 +52,17 @@ def _select(job: Job, rows: Integers) -> Rows:
     return rows_of(job.skies, job.truth, job.design.lmax, keep)
 
 
-def _filter_of(response: Response, cosmology: Cosmology, lmax: int, fields: str) -> Array:
-    matrices = cut(
-        response_matrices(response, cosmology, fields),
-        transfer_functions(cosmology, response.lmax, fields),
-        lmax,
-    )
-    return wiener_filter(matrices, transfer_functions(cosmology, lmax, fields)).matrix
+def _mask_arrays(response: Response | None, cosmology: Cosmology, lmax: int, fields: str) -> Arrays:
+    if response is None or response.mask is None:
+        return {}
+    whole, transfer = (transfer_functions(cosmology, each, fields) for each in (response.lmax, lmax))
+    matrices = cut(response_matrices(response, cosmology, fields), whole, lmax)
+    wiener = wiener_filter(matrices, transfer)
+    return {FILTER: wiener.matrix, SCATTER: scatter(wiener, matrices, transfer)}
 
 
-def _aligned_moments(alm: Array, angles: Array, parents: Array, matrix: Array | None) -> Moments:
-    alm = filtered(alm, matrix)
+def _aligned_moments(alm: Array, angles: Array, parents: Array, mask: Arrays) -> Moments:
+    alm = filtered(alm, mask.get(FILTER))
     return moments(rotate_alm(alm, -angles[:, ::-1]) if angles.any() else alm, parents)
 
 
@@ -61,36 +70,36 @@ def _add(*parts: Moments) -> Moments:
     return functools.reduce(Moments.plus, parts)
 
 
-def _template(rows: Rows, lmax: int, matrix: Any) -> Any:
+def _template(rows: Rows, lmax: int, mask: Any) -> Any:
     """The delayed template of one manifold. Its sums are over fixed runs of skies, whatever the chunks."""
     blocks = rows.alm.rechunk({0: _SKIES_A_SUM}).to_delayed(optimize_graph=False).ravel()
     runs = [slice(start, start + _SKIES_A_SUM) for start in range(0, len(rows), _SKIES_A_SUM)]
     sums = [
-        task("sum-moments", _aligned_moments, block, rows.angles[run], rows.parents[run], matrix)
+        task("sum-moments", _aligned_moments, block, rows.angles[run], rows.parents[run], mask)
         for block, run in zip(blocks, runs, strict=True)
     ]
     while len(sums) > 1:
         groups = [sums[start : start + _SUMS_A_TASK] for start in range(0, len(sums), _SUMS_A_TASK)]
         sums = [task("add-moments", _add, *group) for group in groups]
-    return task("fit-template", fit_template, sums[0], lmax)
+    return task(
+        "normalise-template", normalised, task("fit-template", fit_template, sums[0], lmax), mask, lmax
+    )
 
 
 def learn_templates(job: Job) -> Learned:
     """Fit a template to the skies of each manifold, and leave the rest to be scanned."""
     current_capacity().require("a template", costs.template_bytes(job.design), "lower lmax")
     templates, template_class, scanned, notes = template_rows(job)
-    response, design, matrix = response_of(job.skies), job.design, None
-    if response and response.mask:
-        make = functools.partial(_filter_of, response, job.cosmology, design.lmax, design.fields)
-        matrix = task("make-filter", make)
-    fits = [_template(_select(job, rows), design.lmax, matrix) for rows in templates]
-    found, matrix = compute_with_model(dask.delayed([fits, matrix]))
+    settings = response_of(job.skies), job.cosmology, job.design.lmax, job.design.fields
+    mask = task("filter-mask", functools.partial(_mask_arrays, *settings))
+    fits = [_template(_select(job, rows), job.design.lmax, mask) for rows in templates]
+    found, mask = compute_with_model(dask.delayed([fits, mask]))
     if not any("blocks" in fit for fit in found):
         notes.append(
             "no class showed a preferred orientation: the skies may be too few, or lack their angles"
         )
     return Learned(
-        LearnedTemplates.pack(found) | ({} if matrix is None else {FILTER: matrix}),
+        LearnedTemplates.pack(found) | mask,
         template_class,
         _select(job, scanned),
         notes,
