@@ -26,12 +26,15 @@ nav:
       - datasets.md
       - models.md
       - networks.md
+      - own-models.md
       - orientation.md
       - reading.md
       - real-skies.md
       - posterior.md
       - circles.md
       - samplers.md
+      - figures.md
+      - recipes.md
       - studies.md
       - clusters.md
       - sites.md

@@ -58,8 +58,8 @@ def masked(sizes, count, mask, sky=None):
         )
 
     test = seen(TESTED_MASKED // len(classes), 2).persist()
-    model, seconds = timed(td.train, seen(count, 1), "invariant", test_fraction=1000 / len(classes) / count)
-    print(f"invariant: {model.scores}; trained in {seconds}", flush=True)
+    model, seconds = timed(td.train, seen(count, 1), "invariant", test_fraction=100 / count, scanned=100)
+    print(f"invariant: trained and scored in {seconds}", flush=True)
     if real:
         print("the map:", model.predict_proba(real).to_series().round(4).to_dict(), flush=True)
     found, seconds = timed(lambda: td.evidence(test, classes, tolerance=0.3).compute())
@@ -71,7 +71,8 @@ def masked(sizes, count, mask, sky=None):
     )
     gaps = 100 * (best - own)
     print(
-        f"limit: {best.mean():.1%}, ahead by {gaps.mean():.2f} ± {gaps.std() / len(gaps) ** 0.5:.2f}; {seconds}"
+        f"limit: {best.mean():.1%}, ahead by {gaps.mean():.2f} ± {gaps.std() / len(gaps) ** 0.5:.2f};"
+        f" {seconds}"
     )
 
 

@@ -107,14 +107,6 @@ def wiener_filter(matrices: Matrices, transfer: Transfer) -> Filter:
     return Filter(np.ascontiguousarray(matrix, np.float32), power(0.5))
 
 
-def scatter(wiener: Filter, matrices: Matrices, transfer: Transfer) -> Singles:
-    """Rows whose Σ rowᵀrow is the covariance of the filtered skies, in the covering space."""
-    coupling, noise_factor = matrices
-    assert coupling is not None
-    signal = _mix(inverted(whitening_weights(transfer.spectra())).swapaxes(0, 1), coupling.T)
-    return np.linalg.qr(wiener(np.vstack([signal, noise_factor.T])), mode="r").astype(np.float32)
-
-
 def cut(matrices: Matrices, transfer: Transfer, lmax: int) -> Matrices:
     """A mask's response up to a lower ℓmax than the `transfer`'s. The sky beyond then counts as noise."""
     coupling, noise_factor = matrices

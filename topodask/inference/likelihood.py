@@ -89,10 +89,13 @@ class SkyLikelihood:
         """What masked skies say of unmasked ones, which have the same noise and a little more."""
         transfer = transfer_functions(self.cosmology, self.lmax, self.fields)
         return Completion(
-            **self._cached(
-                "completion", lambda: completion(matrices, transfer, self._with_noise(_UNMASKED_DOUBT)[1])
-            )
+            **self._cached("completion", lambda: completion(matrices, transfer, self.unmasked_gain))
         )
+
+    @property
+    def unmasked_gain(self) -> Floats:
+        """G of the unmasked data that a `completion` is of."""
+        return self._with_noise(_UNMASKED_DOUBT)[1]
 
     def _cached(self, kind: str, compute: Callable[[], Filter | Completion]) -> Arrays:
         assert self.response is not None

@@ -12,7 +12,6 @@ import numpy as np
 
 from ..aliases import Array, Floats, Singles
 from ..sphere.blocks import BlockMatrix, QuadraticForm
-from ..sphere.harmonics import real_size
 from ..sphere.rotation import rotate_real
 from .filtering import Completion
 from .masked import MOST_STEPS, MaskedRatio
@@ -41,15 +40,8 @@ LEAST_ERROR = 0.02  # from the modes that `MaskedRatio.trimmed` leaves out
 
 def lost_coefficients(completion: Completion, lmax: int) -> Bipolar:
     """The bipolar coefficients of VVᵀ, as those of one sky that is turned off the pole."""
-    return bipolar_of_rows(completion.lost, lmax)
-
-
-def bipolar_of_rows(rows: Array, lmax: int) -> Bipolar:
-    """The same for Σ rowᵀrow over real vectors (n, real)."""
-    size = rows.shape[1]
-    turned = rotate_real(
-        rows.reshape(len(rows), size // real_size(lmax), real_size(lmax)), OFF_THE_POLE
-    ).reshape(rows.shape)
+    lost, size = completion.lost, completion.lost.shape[1]
+    turned = rotate_real(lost.reshape(len(lost), len(completion.gain), -1), OFF_THE_POLE).reshape(lost.shape)
     matrix = BlockMatrix(size, [np.arange(size)], [turned.T @ turned])
     return {parity: coupling(lmax, parity).of_matrix(matrix) for parity in (0, 1)}
 
@@ -111,14 +103,7 @@ class MaskedTemplate:
 
     def average(self, filtered: Array, mean: Array, completion: Completion, tolerance: float) -> Orientations:
         """The results for one sky, from what `Filter` and `Completion` make of it."""
-        proposal = self.proposal(
-            coefficients_off_the_pole(filtered.reshape(self.ratio.fields, -1), self.template)
-        )
-        integrand, rng = self.integrand(mean, proposal), np.random.default_rng(0)
-        count = max(round(_DRAWS / tolerance**2), _LEAST_DRAWS)
-        draws = weighted_draws(proposal, integrand, count, tolerance**2 / 2, rng)
-        corrections = self._enough_corrections(draws, integrand, tolerance, rng)
-
+        proposal, integrand, draws, corrections = self._sampled(filtered, mean, tolerance, climbs=True)
         best = climb(integrand.to_climb, draws.places[[draws.heights.argmax()]])
         (angles,), (mirrored,) = orientations_at(best.places, self.grid)
         log_max = MaskedRatio.whole(self.form, completion).at(angles, mirrored)(mean[None])[0]
@@ -128,6 +113,22 @@ class MaskedTemplate:
         error = math.sqrt(variance + LEAST_ERROR**2 + left_out**2)
         total = log_mean(draws.log_weights) + log_mean(corrections)
         return Orientations._make(map(np.array, (total, error, log_max, angles, mirrored)))
+
+    def log_mean_and_max(self, filtered: Array, mean: Array, tolerance: float) -> tuple[float, float]:
+        """Roughly ln B and the highest ln Λ, in a third of the time."""
+        *_, draws, corrections = self._sampled(filtered, mean, tolerance, climbs=False)
+        return log_mean(draws.log_weights) + log_mean(corrections), float(draws.heights.max())
+
+    def _sampled(
+        self, filtered: Array, mean: Array, tolerance: float, *, climbs: bool
+    ) -> tuple[Proposal, Integrand, Draws, Floats]:
+        proposal = self.proposal(
+            coefficients_off_the_pole(filtered.reshape(self.ratio.fields, -1), self.template)
+        )
+        integrand, rng = self.integrand(mean, proposal), np.random.default_rng(0)
+        count = max(round(_DRAWS / tolerance**2), _LEAST_DRAWS)
+        draws = weighted_draws(proposal, integrand, count, tolerance**2 / 2, rng, climbs=climbs)
+        return proposal, integrand, draws, self._enough_corrections(draws, integrand, tolerance, rng)
 
     def _enough_corrections(
         self, draws: Draws, integrand: Integrand, tolerance: float, rng: np.random.Generator

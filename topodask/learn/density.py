@@ -1,7 +1,6 @@
-"""A posterior over parameters, from a classifier of boxes of them: Eq. 34 of docs/methods.md."""
+"""A posterior over parameters, from a classifier of boxes of them: Eq. 35 of docs/methods.md."""
 
 import dataclasses
-import functools
 import math
 from typing import Self
 
@@ -15,7 +14,8 @@ CELLS_A_SIDE = {1: 200, 2: 48, 3: 16, 4: 9}
 
 _MOST_CALIBRATED = 3000
 _BLUR_BOUNDS, _POWER_BOUNDS, _DOUBT_BOUNDS = (0.15, 20), (0.05, 8), (1e-4, 0.999)
-_BLUR_OF_THE_PRIOR = 1.0
+_MOST_MARGIN = 0.02  # of the range, beyond the outermost values
+_TINY = 1e-12  # so that no cell is impossible
 _PREFIX = "density/"
 
 
@@ -44,17 +44,24 @@ class Density:
 
     edges: Floats  # (parameter, edge)
     counts: Floats  # (box, cell): where the training skies lie
+    prior: Floats  # their share in each cell. It is smooth, since their values are only a sample
     shape: Floats  # the blur, in widths of a box; the power; and the share of doubt
 
     @classmethod
     def of_training(cls, values: Floats, boxes: Integers) -> Self:
         ranges = []
         for distinct in map(np.unique, values.T):
-            margin = np.ptp(distinct) / (len(distinct) - 1) / 2
-            ranges.append((distinct[0] - margin, distinct[-1] + margin))
+            margin = np.ptp(distinct) * min(1 / (len(distinct) - 1), _MOST_MARGIN)
+            ranges.append(
+                (max(distinct[0] - margin, 0 if distinct[0] >= 0 else -np.inf), distinct[-1] + margin)
+            )
         edges = np.array([np.linspace(*own, CELLS_A_SIDE[len(ranges)] + 1) for own in ranges])
-        counts = [np.histogramdd(values[boxes == box], edges)[0].ravel() for box in range(boxes.max() + 1)]
-        return cls(edges, np.array(counts), np.array([1.0, 1.0, 0.01]))
+        counts = np.array([np.histogramdd(values[boxes == box], edges)[0] for box in range(boxes.max() + 1)])
+        # The more distinct values there are, and the more they crowd, the less they are smoothed.
+        spreads = np.ptp(np.quantile(values, [0.1, 0.9], axis=0), axis=0) / (edges[:, 1] - edges[:, 0])
+        share = len(np.unique(values, axis=0)) ** (-1 / (len(edges) + 1)) / len(edges)
+        prior = gaussian_filter(counts.sum(axis=0), share * spreads).ravel() + _TINY
+        return cls(edges, counts.reshape(len(counts), -1), prior / prior.sum(), np.array([1.0, 1.0, 0.01]))
 
     def to_arrays(self) -> Arrays:
         return {_PREFIX + field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -79,13 +86,7 @@ class Density:
     def _blurred(self, blur: float) -> Floats:
         width = blur * self.sides[0] / len(self.counts) ** (1 / len(self.edges))
         blurred = gaussian_filter(self.counts.reshape(-1, *self.sides), [0, *len(self.edges) * [width]])
-        return blurred.reshape(self.counts.shape) + 1e-12
-
-    @functools.cached_property
-    def prior(self) -> Floats:
-        """The training skies' share in each cell. It is smooth, since their values are only a sample."""
-        counts = self._blurred(_BLUR_OF_THE_PRIOR).sum(axis=0)
-        return counts / counts.sum()
+        return blurred.reshape(self.counts.shape) + _TINY
 
     def masses(self, probabilities: Floats) -> Floats:
         """(n, cell), from the classifier's (n, box)."""
@@ -106,7 +107,8 @@ class Density:
         from scipy.optimize import minimize
 
         step = math.ceil(len(values) / _MOST_CALIBRATED)
-        probabilities, cells = probabilities[::step], self.cells_of(values[::step])
+        cells = self.cells_of(values[::step])
+        probabilities, cells = probabilities[::step][cells >= 0], cells[cells >= 0]
 
         def loss(logs: Array) -> float:
             masses = dataclasses.replace(self, shape=np.exp(logs)).masses(probabilities)

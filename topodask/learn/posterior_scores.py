@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..aliases import Array, Floats
+from ..errors import InputError
 from .density import Density
 from .scores import share_with_interval
 
@@ -22,6 +23,8 @@ class PosteriorScores:
     ----------
     rows, parents
         How many were scored.
+    outside
+        How many had values beyond those of the training skies. They are not covered, and not in the means.
     log_posterior, log_prior
         The mean of ln(density) at the true values, in nats. Their difference is what a sky teaches.
     coverage, intervals
@@ -41,6 +44,7 @@ class PosteriorScores:
 
     rows: int
     parents: int
+    outside: int
     log_posterior: float
     log_prior: float
     coverage: dict[float, float]
@@ -62,10 +66,11 @@ class PosteriorScores:
         return cls(**plain | by_level)
 
     def __str__(self) -> str:
+        beyond = f", {self.outside:,} of them beyond its range" if self.outside else ""
         return (
             f"ln posterior {self.log_posterior:.2f}, against the prior's {self.log_prior:.2f};"
             f" the 68% and 95% regions cover {self.coverage[0.68]:.1%} and {self.coverage[0.95]:.1%}"
-            f" ({self.rows:,} skies of {self.parents:,} parents)"
+            f" ({self.rows:,} skies of {self.parents:,} parents{beyond})"
         )
 
     def __repr__(self) -> str:
@@ -85,16 +90,17 @@ def score_posterior(
         means = map(np.matmul, density.marginals(masses), density.centres)
         found.append(np.column_stack([own, needed, *means]))
     own, needed, *centres = np.concatenate(found).T
-    # Beyond its grid a posterior is zero.
+    if (cells < 0).all():
+        raise InputError("all these skies have parameters beyond the range that the model was trained on")
     covered = {level: share_with_interval((needed < level) & (cells >= 0), parents) for level in LEVELS}
     log_posterior, log_prior = (
-        float(np.where(cells >= 0, np.log(each / density.cell_volume), -np.inf).mean())
-        for each in (own, density.prior[cells])
+        float(np.log(each[cells >= 0] / density.cell_volume).mean()) for each in (own, density.prior[cells])
     )
     errors = np.sqrt(np.mean((np.transpose(centres) - values) ** 2, axis=0))
     return PosteriorScores(
         len(cells),
         len(np.unique(parents)),
+        int(np.sum(cells < 0)),
         log_posterior,
         log_prior,
         {level: each["accuracy"] for level, each in covered.items()},

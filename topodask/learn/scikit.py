@@ -58,17 +58,7 @@ class Scikit(Classifier):
         return _loaded(self.arrays["estimator"].tobytes())
 
     def stored(self) -> Arrays:
-        import skops.io
-
-        try:
-            data = skops.io.dumps(self.estimator)
-            _loaded(data)
-        except Exception as error:  # which depends on the part that skops stumbles over
-            raise InputError(
-                f"this model cannot be saved without pickling its code ({error}); define its functions and"
-                " classes by name at the top of a module, not as lambdas or within functions"
-            ) from error
-        return self.arrays | {"estimator": np.frombuffer(data, np.uint8)}
+        return self.arrays | {"estimator": np.frombuffer(as_bytes(self.estimator), np.uint8)}
 
     def require_trusted(self, trusted: Collection[str]) -> None:
         import skops.io
@@ -111,6 +101,21 @@ class Scikit(Classifier):
         """Workers get the object, since they may be unable to import a notebook's classes."""
         arrays = {name: array for name, array in self.arrays.items() if name != "estimator"}
         return super().__getstate__() | {"arrays": arrays, "_estimator": self.estimator}
+
+
+def as_bytes(estimator: Any) -> bytes:
+    """Refused unless they can be read again."""
+    import skops.io
+
+    try:
+        data = bytes(skops.io.dumps(estimator))
+        _loaded(data)
+    except Exception as error:  # which depends on the part that skops stumbles over
+        raise InputError(
+            f"this model cannot be saved without pickling its code ({error}); define its functions and"
+            " classes by name at the top of a module, not as lambdas or within functions"
+        ) from error
+    return data
 
 
 def _loaded(data: bytes) -> Any:

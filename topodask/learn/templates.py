@@ -9,23 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..aliases import Array, Arrays, Floats, Integers, Singles
+from ..aliases import Array, Arrays, Floats, Integers
 from ..errors import InputError
-from ..inference.filtering import inverted
-from ..inference.so3.orientations import Template, average_over_orientations
+from ..inference.filtering import Completion, inverted
+from ..inference.masked import MaskedRatio, TurnedRatio
+from ..inference.masked_average import MaskedTemplate, lost_coefficients
+from ..inference.so3.orientations import Orientations, Template, average_over_orientations
 from ..sphere.blocks import BlockMatrix, QuadraticForm
-from ..sphere.harmonics import LMIN, from_real, lmax_of, real_lm, real_size, to_real
+from ..sphere.harmonics import LMIN, lmax_of, real_lm, real_size, to_real
 from ..sphere.rotation import euler_to_matrix
 from ..sphere.spectra import mean_over_m
 from ..sphere.symmetry import AxialSymmetry, turn_by
 from ..sphere.turns import turn_about_z
 from ..theory.divergence import gaussian_ratio, mix_fields, whitening_weights
-from .masked_scan import mean_scan, normalisation, scan_masked
+from .unmasking import isotropic_matrix, spectra_of, unmasked, unpack
 
 FOLDS = 4
-FILTER, SCATTER = "template/filter", "template/scatter"
-"""Under a mask: Wiener's filter, and rows whose Σ rowᵀrow is the covariance of what it gives in E18."""
 
+_TOLERANCE = 0.5  # of a masked sky's ln B
 _THIRD_TURN = np.roll(np.eye(3), 1, axis=0)  # about the diagonal (1, 1, 1)
 _NO_SYMMETRY_AXIS = (0.5, 1.1, 2.3)
 _FLOOR = 1e-7  # of a whitened eigenvalue: sums in single precision resolve no less
@@ -39,14 +40,6 @@ class Moments(NamedTuple):
 
     def plus(self, other: "Moments") -> "Moments":
         return Moments(np.add(self.sums, other.sums, dtype=np.float64), self.counts + other.counts)
-
-
-def filtered(alm: Array, matrix: Array | None) -> Array:
-    """Masked skies (n, field, lm) through the `matrix` of Wiener's filter, which makes them white."""
-    if matrix is None:
-        return alm
-    real = to_real(alm)
-    return from_real((real.reshape(len(alm), len(matrix)) @ matrix.T).reshape(real.shape))
 
 
 def moments(alm: Array, parents: Integers) -> Moments:
@@ -67,8 +60,11 @@ def require_enough_parents(counts: Integers) -> None:
         )
 
 
-def fit_template(found: Moments, lmax: int) -> Arrays:
-    """One manifold's `spectra` (field, field, ℓ), and its whitened covariance as `labels` and `blocks`."""
+def fit_template(found: Moments, lmax: int, completion: Completion | None = None) -> Arrays:
+    """One manifold's `spectra` (field, field, ℓ), and its whitened covariance as `labels` and `blocks`.
+
+    Those of skies that a `completion` has passed come with the full sky's: `full_spectra` and `full_blocks`.
+    """
     require_enough_parents(found.counts)
     size, (ell, m) = real_size(lmax), real_lm(lmax)
     fields = found.sums.shape[-1] // size
@@ -85,7 +81,12 @@ def fit_template(found: Moments, lmax: int) -> Arrays:
     ]
     is_symmetry = _symmetry_test(sums, found.counts, lmax)
     if is_symmetry(euler_to_matrix(_NO_SYMMETRY_AXIS)) and is_symmetry(turn_about_z(90)):
-        return {"spectra": spectra}
+        if completion is None:
+            return {"spectra": spectra}
+        full = unmasked(
+            isotropic_matrix(spectra), completion, lmax, lambda each: isotropic_matrix(spectra_of(each, lmax))
+        )
+        return {"spectra": spectra, "full_spectra": spectra_of(full, lmax)}
     axial = AxialSymmetry.found_by(is_symmetry)
     labels = np.tile(axial.labels(ell, m), fields)
     # With the three half turns about the axes, a third turn about the diagonal completes a group.
@@ -96,12 +97,16 @@ def fit_template(found: Moments, lmax: int) -> Arrays:
     for cell in cells:
         covariance[cell] = _shrunk([part[cell] for part in sums], found.counts)
     covariance = symmetrized(covariance)
-    return {
-        "spectra": spectra,
-        "labels": labels,
-        "one_hand": np.array(True),
-        "blocks": np.concatenate([covariance[cell].ravel() for cell in cells]),
-    }
+    fit = {"spectra": spectra, "labels": labels, "one_hand": np.array(True)}
+    fit["blocks"] = np.concatenate([covariance[cell].ravel() for cell in cells])
+    if completion is not None:
+        seen = mix_fields(
+            BlockMatrix(len(labels), everything, [covariance]), inverted(whitening_weights(spectra))
+        )
+        full = unmasked(seen.blocks[0], completion, lmax, symmetrized)
+        fit["full_spectra"] = spectra_of(full, lmax)
+        fit["full_blocks"] = np.concatenate([full[cell].ravel() for cell in cells])
+    return fit
 
 
 def _conjugated(matrix: Floats, turn: Floats, lmax: int) -> Floats:
@@ -160,7 +165,7 @@ class LearnedTemplates:
     """Several fitted templates, kept in one set of arrays under the names "template/<number>/<name>"."""
 
     def __init__(self, arrays: Arrays, lmax: int) -> None:
-        self.lmax, self._filter, self._scatter = lmax, arrays.get(FILTER), arrays.get(SCATTER)
+        self.lmax, self._completion = lmax, unpack(arrays)
         self.fits: list[Arrays] = []
         while f"template/{len(self.fits)}/spectra" in arrays:
             prefix = f"template/{len(self.fits)}/"
@@ -185,18 +190,37 @@ class LearnedTemplates:
         return [Template(_form(fit), self.lmax, mirror_images="one_hand" not in fit) for fit in fits]
 
     @functools.cached_property
-    def _offsets(self) -> list[Singles]:
-        """Under a mask, each template's at each orientation."""
-        offsets = []
-        for number, template in zip(self.anisotropic, self._templates, strict=True):
-            fit = self.fits[number]
-            slope, intercept = fit["normalisation"].tolist()
-            offsets.append(slope * mean_scan(template, _with_its_spectra(fit, self._scatter)) + intercept)
-        return offsets
+    def _masked_spectra(self) -> list[TurnedRatio]:
+        assert self._completion is not None
+        fulls = (isotropic_matrix(fit["full_spectra"]) for fit in self.fits)
+        forms = (
+            _ratio(BlockMatrix(len(full), [np.arange(len(full))], [full]), self._white) for full in fulls
+        )
+        return [MaskedRatio.whole(form, self._completion).at((0, 0, 0)) for form in forms]
+
+    @functools.cached_property
+    def _masked_templates(self) -> list[MaskedTemplate]:
+        """The blurred template says where to look, and the full sky's is weighed there."""
+        assert self._completion is not None
+        lost = lost_coefficients(self._completion, self.lmax)
+        forms = [
+            _ratio(_blocks(self.fits[number], "full_blocks"), self._white) for number in self.anisotropic
+        ]
+        pairs = zip(self._templates, forms, strict=True)
+        return [MaskedTemplate(template, form, self._completion, lost) for template, form in pairs]
+
+    @property
+    def _white(self) -> Floats:
+        """The weights of skies that are white already."""
+        fields = len(self.fits[0]["spectra"])
+        return np.broadcast_to(np.eye(fields)[..., None], (fields, fields, real_size(self.lmax)))
 
     def isotropic(self, alm: Array) -> Floats:
         """(n, template): the log likelihood of skies (n, field, lm) under each template's spectra alone."""
-        real, columns = to_real(filtered(alm, self._filter)).astype(np.float64), []
+        real, columns = to_real(alm).astype(np.float64), []
+        if self._completion is not None:
+            means = self._completion(real.reshape(len(real), -1))
+            return np.column_stack([ratio(means) for ratio in self._masked_spectra])
         for fit in self.fits:
             weights = whitening_weights(fit["spectra"])
             squares = np.square(np.einsum("fgi,ngi->nfi", weights, real)).sum(axis=(1, 2))
@@ -205,38 +229,38 @@ class LearnedTemplates:
 
     def scan(self, alm: Array) -> tuple[Floats, Floats]:
         """(n, template) twice: what anisotropy adds, averaged over orientations and at the best one."""
-        log_mean, log_max = np.zeros((2, len(alm), len(self.fits)))
+        both = np.zeros((2, len(alm), len(self.fits)))
         if not self.anisotropic or not len(alm):
-            return log_mean, log_max
-        real = to_real(filtered(alm, self._filter))
-        if self._filter is None:
-            found = average_over_orientations(real.reshape(len(alm), -1), self._templates)
-            both: Any = found.log_mean, found.log_max
+            return both[0], both[1]
+        real = to_real(alm).reshape(len(alm), -1)
+        if self._completion is None:
+            found: Orientations = average_over_orientations(real, self._templates)
+            both[..., self.anisotropic] = found.log_mean, found.log_max
         else:
-            both = scan_masked(real, self._templates, self._offsets)
-        log_mean[:, self.anisotropic], log_max[:, self.anisotropic] = both
-        return log_mean, log_max
-
-
-def normalised(fit: Arrays, mask: Arrays, lmax: int) -> Arrays:
-    """A template with what it needs under a `mask`, which is empty or holds FILTER and SCATTER."""
-    if not mask or "blocks" not in fit:
-        return fit
-    template = Template(_form(fit), lmax, mirror_images=False)
-    return fit | {"normalisation": normalisation(template, _with_its_spectra(fit, mask[SCATTER]))}
-
-
-def _with_its_spectra(fit: Arrays, scatter: Any) -> Singles:
-    root = inverted(whitening_weights(fit["spectra"]))
-    by_field = np.einsum("fgi,ngi->nfi", root, scatter.reshape(len(scatter), len(root), -1))
-    return by_field.reshape(scatter.shape).astype(np.float32)
+            # One at a time, since a product's rounding depends on its batch, and the draws would follow it.
+            means = (self._completion(sky) for sky in real)
+            whole = [
+                [own.log_mean_and_max(mean, mean, _TOLERANCE) for own in self._masked_templates]
+                for mean in means
+            ]
+            both[..., self.anisotropic] = (
+                np.transpose(whole, (2, 0, 1)) - self.isotropic(alm)[:, self.anisotropic]
+            )
+        return both[0], both[1]
 
 
 def _form(fit: Arrays) -> QuadraticForm:
+    return _ratio(_blocks(fit, "blocks"), whitening_weights(fit["spectra"]))
+
+
+def _blocks(fit: Arrays, name: str) -> BlockMatrix:
     indices = [np.flatnonzero(fit["labels"] == label) for label in np.unique(fit["labels"])]
-    flat = np.split(fit["blocks"], np.cumsum([len(index) ** 2 for index in indices])[:-1])
+    flat = np.split(fit[name], np.cumsum([len(index) ** 2 for index in indices])[:-1])
     blocks = [block.reshape(len(index), -1) for index, block in zip(indices, flat, strict=True)]
-    form = gaussian_ratio(BlockMatrix(len(fit["labels"]), indices, blocks), whitening_weights(fit["spectra"]))
-    if form is None:
+    return BlockMatrix(len(fit["labels"]), indices, blocks)
+
+
+def _ratio(covariance: BlockMatrix, weights: Floats) -> QuadraticForm:
+    if (form := gaussian_ratio(covariance, weights)) is None:
         raise InputError("these skies have a singular covariance, and so no likelihood; lower lmax")
     return form

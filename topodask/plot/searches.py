@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ..cosmology.parameters import Cosmology
-from ..errors import InputError, one_of
+from ..errors import InputError, one_of, whole_number
 from ..geometry.manifolds import Manifold
 from ..inference.posterior import best_sample
 from ..report import circles_figures, posterior_figures, search_figures
@@ -119,7 +119,8 @@ def excluded(
 
 def temperatures(found: xr.Dataset, sky: xr.Dataset, candidate: int = 0, *, ax: Where = None) -> Figure:
     """Of `circles`: the temperature along both circles of a candidate."""
-    own = _of("circles", found).isel(candidate=candidate)
+    last = _of("circles", found).sizes["candidate"] - 1
+    own = found.isel(candidate=whole_number("candidate", candidate, 0, last))
     if own["distance"] >= 1:
         raise InputError(f"candidate {candidate} is {own['distance'].item():.3f} away, and so has no circles")
     return circles_figures.draw_temperatures(search_figures.temperature_and_mask(_one(sky))[0], own, ax)

@@ -114,12 +114,14 @@ def panels(
     return figure, list(axes[:count])
 
 
-def legend(axes: Axes, handles: Iterable[Any], labels: Iterable[str], place: Any, columns: int = 1) -> None:
+def legend(axes: Any, entries: tuple[Iterable[Any], Iterable[str]], place: str, columns: int = 1) -> None:
     """One for all panels, at this `place` outside them. In a user's figure it stays within the `axes`."""
+    handles, labels = map(list, entries)
     if isinstance(axes.figure, _OwnFigure):
-        axes.figure.legend(list(handles), list(labels), loc=f"outside {place}", ncols=columns)
+        options: dict[str, Any] = {"loc": f"outside {place}", "ncols": columns}
+        axes.figure.legend(handles, labels, **options)
     else:
-        axes.legend(list(handles), list(labels), fontsize="small")
+        axes.legend(handles, labels, fontsize="small")
 
 
 def label(name: str, width: int = 26, lines: int = 3) -> str:

@@ -103,5 +103,5 @@ def draw_temperatures(temperature: Array, candidate: xr.Dataset, ax: Where) -> F
         values = values_at(short_waves, ducc0.healpix.vec2ang(points))
         axes.plot(np.linspace(0, 360, len(values)), values, color=colour, lw=0.9, label=name)
     axes.set(xlabel="angle around the circle  [°]", ylabel="µK", xlim=(0, 360))
-    legend(axes, *axes.get_legend_handles_labels(), "upper center", 2)
+    legend(axes, axes.get_legend_handles_labels(), "upper center", 2)
     return figure

@@ -77,7 +77,10 @@ def _curves(models: list[Record], ax: Where) -> Figure:
         plot_roc(axes, models, name)
     lines = plot_calibration(last, models)
     legend(
-        last, lines, [label(model["name"], 24) for model in models], "lower center", min(len(classes) + 2, 4)
+        last,
+        (lines, [label(model["name"], 24) for model in models]),
+        "lower center",
+        min(len(classes) + 2, 4),
     )
     return figure
 

@@ -112,7 +112,7 @@ def draw_sizes(found: xr.Dataset, ax: Where) -> Figure:
         if chosen.any():
             axes.plot(sizes[chosen], score[chosen], "ko", mfc=face, ms=5, label=meaning)
     axes.set(xlabel="L / diameter of the last-scattering surface", ylabel=_name(found))
-    legend(axes, *axes.get_legend_handles_labels(), "upper center", 3)
+    legend(axes, axes.get_legend_handles_labels(), "upper center", 3)
     return figure
 
 
@@ -129,7 +129,7 @@ def draw_spectrum(found: xr.Dataset, simulated: dict[str, Floats], ax: Where) ->
         axes.plot(ell, measured, "ko", ms=4, label="this sky")
         axes.set(xlabel="ℓ", ylabel=f"ℓ(ℓ+1) Cℓ / 2π of {field}{field}  [µK²]", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(axes_list[0], *axes_list[0].get_legend_handles_labels(), "upper center", 3)
+    legend(axes_list[0], axes_list[0].get_legend_handles_labels(), "upper center", 3)
     return figure
 
 

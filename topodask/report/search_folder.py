@@ -35,8 +35,9 @@ def require_room(folder: Path, *, overwrite: bool, identity: str | None = None) 
         raise InputError(f"--out must be a folder, and {folder} is a file or lies in one")
     earlier, stored = _earlier_results(folder), journal.identity_in(folder / JOURNAL)
     is_ours = dict.fromkeys(_OUTPUTS, bool(earlier))
-    if identity is not None:
+    if identity is not None or stored is not None:
         is_ours[JOURNAL] = stored is not None
+    if identity is not None:
         for chain in (folder / CHAINS).glob("*.paramnames"):
             is_ours[f"{CHAINS}/{chain.name}"] = chain.name in earlier.get("chains", [])
     taken = [name for name in is_ours if (folder / name).exists()]

@@ -49,7 +49,7 @@ def draw_spectra(arrays: Arrays, names: list[str], ax: Where) -> Figure:
     ratio.set(xlabel="ℓ", ylabel="mean Cℓ / covering space")
     for axes in (power, ratio):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(power, lines, [*map(label, names), "covering space, theory"], "lower center", 4)
+    legend(power, (lines, [*map(label, names), "covering space, theory"]), "lower center", 4)
     return figure
 
 
@@ -68,7 +68,7 @@ def draw_coefficients(arrays: Arrays, names: list[str], ax: Where) -> Figure:
             axes.plot(position, centre, lw=0.8, label=text, **style)
         axes.set(title=label(name, 50), ylabel="µK", xlabel="ℓ, with m = 0…ℓ within each")
         _blocks(axes, np.cumsum([0, *ell + 1]) - 0.5, ell)
-    legend(axes_list[0], *axes_list[0].get_legend_handles_labels(), "right upper")
+    legend(axes_list[0], axes_list[0].get_legend_handles_labels(), "right upper")
     return figure
 
 
@@ -90,7 +90,7 @@ def draw_samples(arrays: Arrays, names: list[str], ax: Where) -> Figure:
             axes.plot(part(alm), lw=0.8, color=colour, label=text)
         axes.set(title=label(name, 50), ylabel="aℓm / √Cℓ", xlabel="m, with ℓ rising within each")
         _blocks(axes, starts, range(m.max() + 1))
-    legend(axes_list[0], *axes_list[0].get_legend_handles_labels(), "right upper")
+    legend(axes_list[0], axes_list[0].get_legend_handles_labels(), "right upper")
     return figure
 
 

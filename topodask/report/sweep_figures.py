@@ -56,7 +56,7 @@ def draw_sweep(members: list[Record], variable: str, ax: Where) -> Figure:
             axes.set_title(label(title, 46))
         axes.sharey(axes_list[0])
     axes_list[0].autoscale(axis="y")
-    legend(axes_list[0], handles.values(), map(label, handles), "lower center", 2 * min(len(axes_list), 2))
+    legend(axes_list[0], (handles.values(), map(label, handles)), "lower center", 2 * min(len(axes_list), 2))
     return figure
 
 

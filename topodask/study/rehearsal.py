@@ -11,9 +11,11 @@ import xarray as xr
 from ..inference.scoring import likelihood_for
 from ..learn.networks.loading import require_keras
 from ..learn.networks.weights import require_weights
+from ..learn.scikit import as_bytes
 from ..learn.training.checks import require_trainable
 from ..learn.training.classify import prepare
 from ..learn.training.kinds import KINDS, check_options
+from ..learn.training.own import SCIKIT
 from ..resources import Capacity
 from ..sections import within
 from ..theory.covariance import require_affordable
@@ -71,6 +73,8 @@ def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, capac
     options = check_options(experiment.models[model]["kind"], **experiment.train_options(model))
     job = prepare(skies, options)
     require_trainable(job, options.backend, has_cluster=capacity.is_cluster)
+    if options.kind == SCIKIT:
+        as_bytes(job.own)
     if KINDS[options.kind].validates and capacity.is_here and not capacity.gpu:
         require_keras()
     if options.settings.get("weights") and importlib.util.find_spec("keras"):

@@ -10,7 +10,7 @@ from ..files import slug
 from ..inference.likelihood import TOLERANCE_FOR_RATES, SkyLikelihood
 from ..learn.networks.plans import file_digests
 from ..learn.training.kinds import check_options
-from ..learn.training.own import is_own, source_digests
+from ..learn.training.own import identity, is_own
 from ..skies import schema
 from ..skies.store.store import save
 from ..sphere.harmonics import alm_size
@@ -166,7 +166,7 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
     rows = sum(counts.values()) * experiment.copies
     seen = views.identity_seen(study, experiment, experiment.dataset, counts)
     revisions = _revisions(kind, options, is_observed=experiment.instrument is not None)
-    key = stage_key("model", seen, kind, options, *file_digests(options), *source_digests(kind), *revisions)
+    key = stage_key("model", seen, *identity(kind), options, *file_digests(options), *revisions)
     # The key is in the file's name, so that new settings never overwrite a trained model.
     path = folder.path / "models" / slug(name) / f"{slug(model)}-{key[:8]}.model"
 
@@ -185,8 +185,15 @@ def model_stage(study: Study, folder: StudyFolder, name: str, model: str) -> Sta
 
     def cost() -> Cost:
         checked = check_options(kind, **options)
-        training = checked.cost(checked.design(len(counts), experiment.lmax, dataset.fields), rows)
-        response = experiment.response
+        design, response = checked.design(len(counts), experiment.lmax, dataset.fields), experiment.response
+        training = checked.cost(design, rows)
+        if design.scans and response and response.mask:
+            likelihood = SkyLikelihood(study.cosmology, experiment.lmax, dataset.fields, response)
+            manifolds = [member for label in counts for member in dataset.classes[label].manifolds[:1]]
+            scanned = round(2 * checked.test_fraction * rows)
+            training += likelihood.cost(
+                manifolds, scanned, orientation_known=False, tolerance=TOLERANCE_FOR_RATES
+            )
         return training + Cost(memory=response.matrix_bytes(dataset.fields) if response else 0)
 
     needs = (_dataset_key(study, experiment.dataset),)

@@ -14,7 +14,7 @@ from topodask.inference.circles.grids import nearest_of
 from topodask.inference.circles.matcher import full_sky_mean, matcher_of, statistic, together
 from topodask.inference.circles.motions import Motions
 from topodask.inference.circles.off_axis import TWISTS, OffAxisScan, box_for
-from topodask.inference.circles.rough import SHARE_OF_SIGNAL
+from topodask.inference.circles.rough import ROUGH_SHARE
 from topodask.inference.circles.scanner import Scanner
 from topodask.inference.circles.terms import dense_blocks, terms_of
 from topodask.sphere import harmonics
@@ -126,7 +126,7 @@ def test_the_grids_nearest_point_has_the_share_of_the_signal_that_is_counted_on(
     exact = matcher(sky, truths).significance
     for own in (truths.distances < 0.9, truths.distances > 0.9):
         own &= truths.are_searched
-        assert np.corrcoef(found[own], exact[own])[0, 1] > SHARE_OF_SIGNAL + 0.05
+        assert np.corrcoef(found[own], exact[own])[0, 1] > ROUGH_SHARE + 0.05
 
 
 def test_the_back_to_back_scan_gives_what_its_peaks_give_one_by_one(masked):

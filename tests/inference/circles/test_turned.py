@@ -92,6 +92,8 @@ def test_a_search_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
     assert len(searched) == 2
     with pytest.raises(td.InputError, match="cannot go on"):
         td.circles(sky, "all", checkpoint=checkpoint)
+    with pytest.raises(td.InputError, match="keep one"):
+        td.circles(sky, checkpoint=checkpoint)
 
 
 def test_the_command_plans_submits_and_reports(tmp_path, monkeypatch, threads_for_a_cluster):
@@ -124,6 +126,9 @@ def test_the_command_plans_submits_and_reports(tmp_path, monkeypatch, threads_fo
     best = json.loads((tmp_path / "circles/results.json").read_text())["candidates"][0]
     assert np.degrees(best["twist"]) == pytest.approx(100, abs=1.5)
     assert "Shards:    24 of the sky" in run("status", "circles")
+    for name in ("report.html", "results.json", "results.nc"):
+        (tmp_path / "circles" / name).unlink()
+    assert "journal.jsonl exists already" in CliRunner().invoke(main, words[:-2]).output
 
 
 def test_a_given_manifold_is_confirmed_from_a_rough_orientation_and_size():
@@ -141,6 +146,12 @@ def test_a_given_manifold_is_confirmed_from_a_rough_orientation_and_size():
     assert 2 * rough.as_given < exact.as_given < rough.combined + 0.2
     assert (rough.p_value < 1e-3, rough.scale.item()) == (True, pytest.approx(1 / 1.05, abs=0.015))
     np.testing.assert_allclose(euler_to_matrix([rough.psi, rough.theta, rough.phi]), turn, atol=1 / 40)
+
+
+def test_a_crowded_manifold_is_promised_no_significance():
+    cube = td.manifold("E1", L=0.15)
+    found = td.score_clones(td.simulate({"sky": cube}, n=1, lmax=24, seed=1), cube, slack=0)
+    assert (found.p_value < 0.01, np.isnan(found.combined_if_real)) == (True, True)
 
 
 def test_a_mirrored_manifold_means_what_it_means_to_the_likelihood():

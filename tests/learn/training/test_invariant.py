@@ -99,7 +99,10 @@ def test_settings_that_would_be_ignored_or_cannot_work_are_refused(skies, toy_sk
             td.train(data, kind, **settings)
 
 
-@pytest.mark.parametrize(("fields", "stored"), [("T", 8), ("TE", 6), ("T", 12)])
+@pytest.mark.parametrize(
+    ("fields", "stored"),
+    [("T", 7), pytest.param("TE", 6, marks=pytest.mark.slow), pytest.param("T", 12, marks=pytest.mark.slow)],
+)
 def test_through_a_mask_it_nears_the_exact_likelihood(fields, stored, tmp_path):
     """The model reads up to ℓ = 8 at most, so the last skies are cut."""
     classes, lmax = {"torus": td.manifold("E1", L=0.7), "cover": td.manifold("E18")}, min(stored, 8)
@@ -109,9 +112,9 @@ def test_through_a_mask_it_nears_the_exact_likelihood(fields, stored, tmp_path):
         skies = td.rotate(td.simulate(classes, n=count, lmax=stored, fields=fields, seed=seed), seed=seed)
         return td.observe(skies.isel(lm=skies.ell <= to), instrument, seed=seed)
 
-    td.train(seen(3000, 1), "invariant", lmax=lmax, scanned=200, test_fraction=0.01).save(tmp_path / "model")
+    td.train(seen(3000, 1), "invariant", lmax=lmax, scanned=40, test_fraction=0.01).save(tmp_path / "model")
     scores, test = td.evaluate(td.load_model(tmp_path / "model"), seen(60, 2)), seen(60, 2, lmax)
     factors = td.evidence(test, classes, tolerance=0.5).log_bayes_factor.values[:, 0]
     least_loss = np.logaddexp(0, np.where(test.label == "torus", -factors, factors)).mean()
-    assert scores.log_loss == pytest.approx(least_loss, abs=0.08)
+    assert scores.log_loss == pytest.approx(least_loss, abs=0.06)
     assert least_loss < 0.5

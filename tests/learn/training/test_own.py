@@ -1,5 +1,8 @@
 """Models that users bring: scikit-learn's classifiers and Keras's networks."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from distributed import Client
@@ -12,6 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import topodask as td
+from topodask.learn.training.own import own_model
 from topodask.sphere.harmonics import to_real
 
 CLASSES = {"torus": td.manifold("E1", L=0.7), "cover": td.manifold("E18")}
@@ -123,6 +127,24 @@ experiments:
     assert run()["path"] == first["path"]
     (tmp_path / "my_models.py").write_text(MODELS.replace("np.abs", "np.square"))
     assert run()["path"] != first["path"]
+    (tmp_path / "my_models.py").write_text(MODELS.replace("(sizes)", "(lambda x: x)"))
+    with pytest.raises(td.InputError, match="logistic: this model cannot be saved"):
+        run()
+    (tmp_path / "my_models.py").write_text(MODELS)
+    moved = tmp_path.rename(tmp_path.with_name("moved"))
+    assert (
+        td.run(moved / "study.yaml", moved / "out", quiet=True)["experiments"][0]["models"][0]["path"]
+        == first["path"]
+    )
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_an_import_path_gives_the_code_that_the_file_holds_now(as_file, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    file = tmp_path / f"edited_{as_file}.py"
+    for value in (2, 30, 2):
+        file.write_text(f"from sklearn.svm import SVC\nmodel = SVC(C={value})")
+        assert value == own_model(f"{file if as_file else file.stem}:model").model.C
 
 
 @pytest.mark.parametrize(
@@ -163,6 +185,39 @@ def test_a_keras_function_trains_alike_with_or_without_its_softmax_and_loads_wit
     )
 
 
+SCRIPT = """
+import keras
+import topodask as td
+
+@keras.saving.register_keras_serializable()
+class Squares(keras.layers.Layer):
+    def call(self, values):
+        return values**2
+
+def network(shape, classes):
+    last = keras.layers.Flatten(), keras.layers.Dense(classes)
+    return keras.Sequential([keras.Input(shape), Squares(), *last])
+
+if __name__ == "__main__":
+    classes = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
+    skies = td.simulate(classes, n=100, lmax=4, seed=1)
+    with td.connect("one.yaml"):
+        td.train(skies, network, epochs=10, learning_rate=0.05).save("model")
+    with td.connect("one.yaml"):
+        model = td.load_model("model")
+        print(td.evaluate(model, model.held_out(skies)).accuracy)
+"""
+
+
+@pytest.mark.slow
+def test_a_scripts_own_layer_works_on_other_processes(tmp_path):
+    pytest.importorskip("keras")
+    (tmp_path / "one.yaml").write_text("local: {workers: 1}\ndashboard_port: 0")
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split()[-1]) > 0.9
+
+
 def test_a_keras_function_that_cannot_serve_is_refused_before_training(skies):
     keras = pytest.importorskip("keras")
 
@@ -172,6 +227,7 @@ def test_a_keras_function_that_cannot_serve_is_refused_before_training(skies):
     for given, message in [
         (with_lambda, "in place of Lambda"),
         (lambda shape, classes: dense(shape, classes + 1), "must give 3 numbers"),
+        (lambda shape, classes: dense(shape, classes, "sigmoid"), "not in a sigmoid"),
         (lambda shape, classes: None, "must return a Keras model"),
         (dense((2, 2), 3), "not the model"),
     ]:

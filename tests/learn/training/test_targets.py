@@ -53,8 +53,25 @@ def test_a_gaussian_posterior_comes_back_from_an_overconfident_classifier(count,
     exact = norm.logpdf(values, data, width) - np.log(norm.cdf(1, data, width) - norm.cdf(0, data, width))
     assert scores.log_posterior == pytest.approx(exact.sum(axis=1).mean(), abs=0.05 * count)
     assert [scores.coverage[0.68], scores.coverage[0.95]] == pytest.approx([0.68, 0.95], abs=0.03)
-    narrow = Density(density.edges, density.counts, density.shape * [1, 4, 1])
+    narrow = Density(density.edges, density.counts, density.prior, density.shape * [1, 4, 1])
     assert score_posterior(narrow, chances, values, np.arange(8000), "xy"[:count]).coverage[0.68] < 0.55
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_a_sky_that_says_nothing_gets_the_training_prior_however_few_the_boxes(count):
+    values = np.exp(np.random.default_rng(0).uniform(np.log(0.1), np.log(2), (1000, 1)))
+    density = Density.of_training(values, boxes_of(values, count))
+    below = density.masses(np.full((1, count), 1 / count)).cumsum()
+    np.testing.assert_allclose(
+        np.interp([0.3, 0.5, 0.9], below, density.edges[0, 1:]),
+        np.quantile(values, [0.3, 0.5, 0.9]),
+        rtol=0.05,
+    )
+    scores = score_posterior(
+        density, np.full((2, count), 1 / count), np.array([[0.5], [3]]), np.arange(2), "L"
+    )
+    assert (scores.outside, scores.coverage[0.99], np.isfinite(scores.log_posterior)) == (1, 0.5, True)
+    assert Density.of_training(np.array([[0.01], [0.9]]), np.arange(2)).edges.min() == 0
 
 
 @pytest.mark.slow

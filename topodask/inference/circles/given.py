@@ -19,6 +19,8 @@ from .null import p_value
 from .results import described
 from .rigid import MOST_SLACK_TIMES_LMAX, best_near, combined, motions_of
 
+_CROWDED = 14  # the nearest clone times ℓmax, below which clones take from each other's signal
+
 
 def score_clones(
     sky: xr.Dataset,
@@ -50,7 +52,8 @@ def score_clones(
     xarray.Dataset
         `as_given` is the clones' combined significance in σ. `combined` is the best within the slack, at
         `psi`, `theta`, `phi` and `scale` times the size, and its `p_value` pays for the slack. The manifold's
-        own skies would give `combined_if_real`. Over `clone`: the variables of `circles`' candidates.
+        own skies would give `combined_if_real`, which is NaN if its clones are too crowded to tell. Over
+        `clone`: the variables of `circles`' candidates, with `glide` in place of their `mirrored`.
 
     Examples
     --------
@@ -77,11 +80,16 @@ def score_clones(
     ]
     as_given, (best, change, scale), *simulated = dask.compute(matcher(own, motions), *tasks)
     maxima = np.array([combined(each) for each, *_ in simulated])
+    group = manifold.group(scanner.cosmology)
+    is_crowded = (
+        group.rank > 1 and group.nearest_clone() * scanner.lmax < _CROWDED * scanner.cosmology.lss_diameter
+    )
     variables = {
-        **described(best, "clone"),
+        **{"glide" if name == "mirrored" else name: each for name, each in described(best, "clone").items()},
         "as_given": combined(as_given),
         "combined": combined(best),
-        "combined_if_real": np.linalg.norm(best.expected),
+        "combined_if_real": np.nan if is_crowded else np.linalg.norm(best.expected),
+        "mirrored": hand < 0,
         "p_value": p_value(np.array(combined(best)), maxima),
         **dict(zip(schema.ANGLES, matrix_to_euler(change @ euler_to_matrix(turn)), strict=True)),
         "scale": scale,

@@ -12,12 +12,11 @@ from ...sphere import harmonics
 NEAREST, FARTHEST = 0.1, 1.03
 """The distances searched, in L_LSS."""
 
-REVISION = 5
+REVISION = 6
 """Of the statistic, for the cache and for journals."""
 
 _REACH_AN_ELL, _LEAST_REACH = 2.6, 40
 _POINTS_A_WAVE = 2.8  # of the distances, in the shortest wave
-_ALIAS_MARGIN = 1.1  # since the longest waves reach beyond the horizon
 _NEGLIGIBLE = 1e-15  # products of smaller numbers would be denormal in single precision, which is slow
 
 
@@ -32,9 +31,12 @@ def distances_for(lmax: int) -> Floats:
     return np.linspace(NEAREST, FARTHEST, steps + 1)
 
 
-def step_of_k(cosmology: Cosmology, farthest: float) -> float:
-    """In 1/Mpc. The statistic ends at the horizon's diameter, and a sum over k repeats it every 2π/step."""
-    return 2 * np.pi / (_ALIAS_MARGIN * (cosmology.horizon_diameter + farthest * cosmology.lss_diameter))
+def step_of_k(cosmology: Cosmology, farthest: float, margin: float = 1.1) -> float:
+    """In 1/Mpc. A sum over k repeats the statistic every 2π/step.
+
+    That of a translation ends at the horizon's diameter. A turned clone's has a tail, so needs a `margin`.
+    """
+    return 2 * np.pi / (margin * (cosmology.horizon_diameter + farthest * cosmology.lss_diameter))
 
 
 def nearest_of(table: Floats, values: Floats) -> Integers:

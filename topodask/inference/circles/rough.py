@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...aliases import Floats
 from .motions import Motions
 
-SHARE_OF_SIGNAL = 0.8
+ROUGH_SHARE = 0.8
 """What is counted on of a clone's significance, at the grid's nearest point."""
 
 

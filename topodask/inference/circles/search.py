@@ -76,6 +76,8 @@ def circles(
     (0.15, [0, 0, 1])
     """
     plan = plan_circles(sky, motions, family=family, simulations=simulations, seed=seed, cosmology=cosmology)
+    if checkpoint is not None and plan.layout is None:
+        raise InputError("checkpoint: only 'back-to-back' and 'all' keep one")
     return plan.run(None if checkpoint is None else Path(checkpoint).expanduser())
 
 

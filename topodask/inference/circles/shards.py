@@ -17,7 +17,7 @@ from .limits import nearest_excluded, threshold
 from .matcher import Matched, Matcher, together
 from .motions import Motions, about_axes, joined, nudged_back_to_back, nudged_off_axis
 from .off_axis import TWISTS, OffAxisScan
-from .rough import SHARE_OF_SIGNAL, Probes, Rough
+from .rough import ROUGH_SHARE, Probes, Rough
 
 _ELLS_AN_NSIDE = 25  # so a region is 7° wide at ℓmax = 200
 _DIRECTIONS_NSIDE, _AXES_NSIDE = 0.64, 0.51  # times ℓmax: they are 1.6/ℓmax apart, and mirrors 2/ℓmax
@@ -104,7 +104,7 @@ class Layout:
 
     def _tally(self, probes: Probes) -> Floats:
         """As (3, bin, cell): how many there are, how many are excluded, and their sum of `expected`."""
-        is_excluded = probes.significance < threshold(probes.expected, SHARE_OF_SIGNAL)
+        is_excluded = probes.significance < threshold(probes.expected, ROUGH_SHARE)
         is_excluded &= probes.distances >= nearest_excluded(self.lmax)
         shape = len(self.bins), len(self.cells)
         places = nearest_of(self.bins, probes.distances) * shape[1] + self.cells.of(probes.directions)

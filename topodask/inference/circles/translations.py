@@ -25,6 +25,7 @@ from ...sphere import harmonics
 from ...sphere.bessel import spherical_bessel
 from .grids import distances_for, legendre_of, reach_for, singles, step_of_k
 
+_ALIAS_MARGIN = 1.02
 _SHELLS_A_BATCH, _DISTANCES_A_BATCH = 32, 32  # tuned
 
 
@@ -34,7 +35,7 @@ class TranslationScan:
     def __init__(self, cosmology: Cosmology, lmax: int, fields: str, reach: float, distances: Floats) -> None:
         self.lmax, self.distances = lmax, distances
         transfer, diameter = transfer_functions(cosmology, lmax, fields), cosmology.lss_diameter
-        step = step_of_k(cosmology, distances[-1])
+        step = step_of_k(cosmology, distances[-1], _ALIAS_MARGIN)
         k = np.arange(step, 2 * reach / diameter, step)
         self._transfer = singles(transfer.at(k) * (-1) ** (np.arange(lmax + 1) // 2)[:, None])
         self._radial = np.empty((lmax + 1, len(distances), len(k)), np.float32)  # (L/2, distance, shell)

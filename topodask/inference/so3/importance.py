@@ -59,9 +59,18 @@ def orientations_at(places: Array, grid: EulerGrid) -> tuple[Floats, Array]:
 
 
 def weighted_draws(
-    proposal: Proposal, integrand: Integrand, count: int, variance: float, rng: np.random.Generator
+    proposal: Proposal,
+    integrand: Integrand,
+    count: int,
+    variance: float,
+    rng: np.random.Generator,
+    *,
+    climbs: bool = True,
 ) -> Draws:
-    """Rounds of `count` draws, until ln of their mean weight has this `variance`, or for `MOST_ROUNDS`."""
+    """Rounds of `count` draws, until ln of their mean weight has this `variance`, or for `MOST_ROUNDS`.
+
+    Unless it `climbs` to tall peaks, their mean comes out a little low.
+    """
 
     def draw() -> Draws:
         places, log_density = proposal.draw(count, rng)
@@ -74,7 +83,8 @@ def weighted_draws(
 
     draws = draw()
     effective = 1 / max(log_mean_variance(draws.log_weights), 1 / count**2)
-    if proposal.largest_chance > _TALL_CELL or effective < max(_FEW_DRAWS * count, _FEWEST_DRAWS):
+    is_tall = proposal.largest_chance > _TALL_CELL or effective < max(_FEW_DRAWS * count, _FEWEST_DRAWS)
+    if climbs and is_tall:
         highest = draws.places[np.argsort(-draws.heights)[:_STARTS_FROM_DRAWS]]
         peaks = climb(integrand.to_climb, np.vstack([proposal.highest_maxima(_STARTS_FROM_SCORES), highest]))
         peaks = peaks._replace(heights=peaks.heights + integrand.stepped(peaks.places))

@@ -7,6 +7,7 @@ import socket
 import sys
 import tempfile
 import threading
+from typing import Any
 
 from ...errors import TopodaskError
 
@@ -30,6 +31,21 @@ def load_keras() -> None:
     with _loading:
         if "keras" not in sys.modules:
             _import_quietly()
+
+
+def registered_layers() -> dict[str, Any]:
+    """The user's own, which a worker does not know: it gets a notebook's classes without their decorators."""
+    return dict(sys.modules["keras"].saving.get_custom_objects()) if "keras" in sys.modules else {}
+
+
+def register_layers(layers: dict[str, Any]) -> None:
+    load_keras()
+    import keras
+
+    for name, layer in layers.items():
+        package, _, plain = name.rpartition(">")
+        if package:
+            keras.saving.register_keras_serializable(package, plain)(layer)
 
 
 def require_gpu() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...aliases import Array, Arrays, Singles
 from ..classifier import Classifier, Design, Importance
-from .loading import load_keras
+from .loading import load_keras, register_layers, registered_layers
 from .plans import OWN
 
 # A prediction already uses the whole thread budget, or the whole GPU.
@@ -86,8 +86,13 @@ class CVNN(Network):
 class OwnNetwork(Network):
     """Its arrays also hold the text of its `architecture`."""
 
+    _layers: dict[str, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_layers": self._layers or registered_layers()}
+
     def build(self) -> Any:
-        load_keras()
+        register_layers(self._layers or {})
         from .own import rebuilt
 
         model = rebuilt(self.arrays["architecture"].tobytes().decode(), self.design, self.arrays["spectra"])

@@ -16,6 +16,7 @@ from ..classifier import Design
 from .architectures import around
 
 _LEAST_PROBABILITY = 1e-30
+_TRIALS = 32  # random skies, which show what kind of numbers it gives
 _seeding = threading.Lock()
 
 
@@ -24,7 +25,7 @@ def first_built(function: Callable[..., Any], design: Design, spectra: Array) ->
     record = {}
 
     def body(sequence: Any) -> Any:
-        shape, wanted = tuple(sequence.shape[1:]), (2, design.n_classes)
+        shape, wanted = tuple(sequence.shape[1:]), (_TRIALS, design.n_classes)
         with _seeding:  # a layer without a seed draws one from `random`
             state = random.getstate()
             random.seed(design.library_seed)
@@ -34,7 +35,9 @@ def first_built(function: Callable[..., Any], design: Design, spectra: Array) ->
                     raise InputError(
                         f"kind: the function must return a Keras model, not a {type(model).__name__}"
                     )
-                trial = keras.ops.convert_to_numpy(model(np.random.default_rng(0).normal(size=(2, *shape))))
+                trial = keras.ops.convert_to_numpy(
+                    model(np.random.default_rng(0).normal(size=(_TRIALS, *shape)))
+                )
             finally:
                 random.setstate(state)
         if trial.shape != wanted:
@@ -42,6 +45,8 @@ def first_built(function: Callable[..., Any], design: Design, spectra: Array) ->
                 f"kind: the model must give {wanted[1]} numbers for a sky, one a class, not {trial.shape[1:]}"
             )
         record["is_softmax"] = bool(trial.min() >= 0 and np.allclose(trial.sum(axis=1), 1, atol=0.01))
+        if not record["is_softmax"] and 0 <= trial.min() < trial.max() <= 1:
+            raise InputError("kind: the model must end in logits or in a softmax, not in a sigmoid")
         record["body"] = keras.saving.serialize_keras_object(model)
         return _logits(model(sequence), record["is_softmax"])
 

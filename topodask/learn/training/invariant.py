@@ -13,22 +13,20 @@ import numpy as np
 from ...aliases import Array, Arrays, Integers
 from ...cosmology.parameters import Cosmology
 from ...cosmology.transfer import transfer_functions
-from ...inference.filtering import cut, scatter, wiener_filter
+from ...inference.filtering import Completion, completion, cut
+from ...inference.likelihood import SkyLikelihood
 from ...resources import current_capacity
 from ...skies.instrument.observe import response_matrices, response_of
 from ...skies.instrument.response import Response
+from ...sphere.harmonics import real_size
 from ...sphere.rotation import rotate_alm
-from .. import costs, invariant
+from .. import costs, invariant, unmasking
 from ..classifier import SCANS_A_TASK
 from ..templates import (
-    FILTER,
-    SCATTER,
     LearnedTemplates,
     Moments,
-    filtered,
     fit_template,
     moments,
-    normalised,
 )
 from .job import Fit, Job
 from .rows import Rows, rows_of
@@ -52,17 +50,17 @@ def _select(job: Job, rows: Integers) -> Rows:
     return rows_of(job.skies, job.truth, job.design.lmax, keep)
 
 
-def _mask_arrays(response: Response | None, cosmology: Cosmology, lmax: int, fields: str) -> Arrays:
+def _completion(response: Response | None, cosmology: Cosmology, lmax: int, fields: str) -> Completion | None:
     if response is None or response.mask is None:
-        return {}
+        return None
     whole, transfer = (transfer_functions(cosmology, each, fields) for each in (response.lmax, lmax))
     matrices = cut(response_matrices(response, cosmology, fields), whole, lmax)
-    wiener = wiener_filter(matrices, transfer)
-    return {FILTER: wiener.matrix, SCATTER: scatter(wiener, matrices, transfer)}
+    gain = SkyLikelihood(cosmology, response.lmax, fields, response).unmasked_gain
+    return completion(matrices, transfer, gain[..., : real_size(lmax)])
 
 
-def _aligned_moments(alm: Array, angles: Array, parents: Array, mask: Arrays) -> Moments:
-    alm = filtered(alm, mask.get(FILTER))
+def _aligned_moments(alm: Array, angles: Array, parents: Array, mask: Completion | None) -> Moments:
+    alm = unmasking.completed(alm, mask)
     return moments(rotate_alm(alm, -angles[:, ::-1]) if angles.any() else alm, parents)
 
 
@@ -81,9 +79,7 @@ def _template(rows: Rows, lmax: int, mask: Any) -> Any:
     while len(sums) > 1:
         groups = [sums[start : start + _SUMS_A_TASK] for start in range(0, len(sums), _SUMS_A_TASK)]
         sums = [task("add-moments", _add, *group) for group in groups]
-    return task(
-        "normalise-template", normalised, task("fit-template", fit_template, sums[0], lmax), mask, lmax
-    )
+    return task("fit-template", fit_template, sums[0], lmax, mask)
 
 
 def learn_templates(job: Job) -> Learned:
@@ -91,7 +87,7 @@ def learn_templates(job: Job) -> Learned:
     current_capacity().require("a template", costs.template_bytes(job.design), "lower lmax")
     templates, template_class, scanned, notes = template_rows(job)
     settings = response_of(job.skies), job.cosmology, job.design.lmax, job.design.fields
-    mask = task("filter-mask", functools.partial(_mask_arrays, *settings))
+    mask = task("complete-mask", functools.partial(_completion, *settings))
     fits = [_template(_select(job, rows), job.design.lmax, mask) for rows in templates]
     found, mask = compute_with_model(dask.delayed([fits, mask]))
     if not any("blocks" in fit for fit in found):
@@ -99,7 +95,7 @@ def learn_templates(job: Job) -> Learned:
             "no class showed a preferred orientation: the skies may be too few, or lack their angles"
         )
     return Learned(
-        LearnedTemplates.pack(found) | mask,
+        LearnedTemplates.pack(found) | (unmasking.pack(mask) if mask else {}),
         template_class,
         _select(job, scanned),
         notes,

@@ -18,7 +18,7 @@ from ...resources import GPU, current_capacity, current_client, current_worker
 from ...skies import schema
 from ...sphere.spectra import measured_spectra
 from ..classifier import Design
-from ..networks.loading import load_keras, require_gpu
+from ..networks.loading import load_keras, register_layers, registered_layers, require_gpu
 from ..networks.progress import Progress
 from ..networks.spool import Spool
 from .job import Fit, Job
@@ -43,6 +43,7 @@ class _Training:
         self.on_gpu = on_gpu
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint_folder()
         self.alm, self.own = alm, job.own
+        self.layers = registered_layers() if job.own else {}
         self.cosmology = job.cosmology
         masks = job.trained, ~(job.trained | job.tested), job.scored
         self.parts = job.truth, *map(np.flatnonzero, masks)
@@ -69,6 +70,7 @@ class _Training:
             return load(KINDS[self.kind].classifier).untrained(self.design, spectra), {}, self.folder()
         from ..networks.own import first_built, without_numbering
 
+        register_layers(self.layers)
         (model, text), folder = first_built(self.own, self.design, spectra), self.folder()
         # A function that was edited must not go on from its earlier self.
         name = f"{self.kind}-{digest([folder.name, without_numbering(text)])[:20]}"

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import importlib.util
 import inspect
-import pkgutil
+import operator
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from ...errors import InputError, brief
 
 SCIKIT, KERAS = "scikit-learn", "keras"
+
+_imported_as: dict[str, str] = {}  # the hash of each module's file
 
 
 class Own(NamedTuple):
@@ -63,13 +65,15 @@ def _needs_two(function: Any, arguments: dict[str, Any]) -> bool:
 def module_of(path: str) -> ModuleType:
     """The module of "package.module:name", "package.module.name" or "folder/file.py:name"."""
     place = _parts(path)[0]
-    return _file_module(Path(place).expanduser()) if place.endswith(".py") else importlib.import_module(place)
+    return _file_module(Path(place).expanduser()) if place.endswith(".py") else _current_module(place)
 
 
-def source_digests(kind: object) -> list[str]:
-    """A hash of the file that an import path names, which may change under that name."""
-    file = getattr(module_of(kind), "__file__", None) if isinstance(kind, str) and is_own(kind) else None
-    return [_digest(Path(file))] if file else []
+def identity(kind: str) -> list[str]:
+    """What a study's stage knows of a kind. A file may move, and may change under its name."""
+    if not is_own(kind):
+        return [kind]
+    file = getattr(module_of(kind), "__file__", None)
+    return [Path(kind).name, *([_digest(Path(file))] if file else [])]
 
 
 def _parts(path: str) -> tuple[str, str]:
@@ -79,7 +83,7 @@ def _parts(path: str) -> tuple[str, str]:
 
 def _imported(path: str) -> Any:
     try:
-        return pkgutil.resolve_name(f"{module_of(path).__name__}:{_parts(path)[1]}")
+        return operator.attrgetter(_parts(path)[1])(module_of(path))
     except Exception as error:  # the user's own code has run
         raise InputError(
             f"kind: cannot import {path!r}, which must be module:name or file.py:name"
@@ -91,8 +95,24 @@ def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
+def _current_module(name: str) -> ModuleType:
+    """A user's module is run again if it may have been edited since it was imported."""
+    was_imported, module = name in sys.modules, importlib.import_module(name)
+    if (
+        module.__spec__
+        and module.__file__
+        and not {"site-packages", "dist-packages"} & set(Path(module.__file__).parts)
+    ):
+        digest = _digest(Path(module.__file__))
+        if was_imported and name != "__main__" and _imported_as.get(name) != digest:
+            importlib.reload(module)
+        _imported_as[name] = digest
+    return module
+
+
 def _file_module(file: Path) -> ModuleType:
-    return _loaded(file.resolve(), _digest(file))
+    sys.modules[file.stem] = _loaded(file.resolve(), _digest(file))
+    return sys.modules[file.stem]
 
 
 @functools.lru_cache(maxsize=32)

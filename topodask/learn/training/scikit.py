@@ -7,9 +7,7 @@ from .job import Fit, Job
 from .trees import require_room, training_features
 from .workers import compute_with_model, task
 
-_UNCALIBRATED = (
-    "it has no predict_proba, so its probabilities only rank the classes; see CalibratedClassifierCV"
-)
+_UNCALIBRATED = "it has no predict_proba, so its probabilities only rank the classes"
 
 
 def classifier(job: Job) -> Fit:

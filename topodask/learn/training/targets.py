@@ -10,7 +10,7 @@ import xarray as xr
 from ...aliases import Record
 from ...errors import InputError, whole_number
 from ...skies import schema
-from ...skies.origins import RANDOM_AXES, origins_of
+from ...skies.origins import RANDOM_AXES, origins_of, shape_keys
 from ..density import Density, boxes_of
 from ..posterior_scores import score_posterior
 from ..splits import assign
@@ -54,11 +54,15 @@ def train_posterior(
     model, found = fitted(job, options)
 
     held = np.flatnonzero(job.tested)
-    calibrates = assign(job.truth[held], parents[held], [0.5], options.seed + 1) == 0
+    units = (shape_keys(skies) if options.split == "manifold" else parents)[held]
+    calibrates = assign(np.zeros(len(held), int), units, [0.5], options.seed + 1) == 0
     if calibrates.all():
         raise InputError("target: these skies have too few parents to calibrate a posterior and to score it")
     first, second = held[calibrates], held[~calibrates]
-    density = Density.of_training(values, job.truth).calibrated(found[calibrates], values[first])
+    known = np.delete(np.arange(len(values)), second)
+    density = Density.of_training(values[known], job.truth[known]).calibrated(
+        found[calibrates], values[first]
+    )
     scores = score_posterior(density, found[~calibrates], values[second], parents[second], names)
     sides: Record = {
         "seen_parents": np.union1d(model.seen_parents, parents[first]),
