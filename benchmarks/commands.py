@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import yaml
 from timing import show
 
@@ -67,12 +68,14 @@ def refusals():
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))
 
+    np.save("sky.npy", np.random.default_rng(0).normal(0, 100, 12 * 256**2))
     for name, words in {
         "lmax=101": "covariance E1 --L 1 --lmax 101",
         "too small a manifold": "covariance E1 --L 0.001",
         "a covariance past the cap": f"covariance E1 {TILTED} --lmax 100 --fields TE",
         "a billion skies": study("billion", PAIR, 10**9, 8),
         "a hopeless mode sum": study("hopeless", {"a": {"manifold": "E1", "L": 30}}, 10**6, 300),
+        "all circles past the cap": "circles sky.npy --unit uK --fwhm 0 --lmax 300 --motions all",
         "a forest past the cap": study("wide", PAIR, 100_000, 100, FOREST),
     }.items():
         timed(f"refusing {name}", words, refused=True, preexec_fn=cap)

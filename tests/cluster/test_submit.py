@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -103,6 +104,20 @@ def test_a_search_that_is_cancelled_goes_on_in_the_next_job(site, out, tmp_path,
     assert journal.read_text().startswith(earlier)
     assert "finished. Report" in call("status", out).stdout
     assert "E17 320" in call("status", out).stdout
+
+
+@pytest.mark.slurm
+@pytest.mark.slow
+def test_the_shards_of_circles_run_as_jobs(site, out, tmp_path, until):
+    skies = td.simulate({"slab": td.manifold("E16", L=0.12, twist=100)}, n=1, lmax=24, seed=1)
+    sky = td.export(skies, tmp_path / "sky.fits", nside=16)
+    words = ["submit", "circles", sky, "--lmax", 24, "--motions", "back-to-back", "--out", out, "--pdf"]
+    job = int(call(*words, "--cluster", site.profile()).stdout)
+    until(lambda: job in site.jobs("driver", states="COMPLETED"))
+    assert "Shards:    6 of the sky" in call("status", out).stdout
+    best = json.loads((out / "results.json").read_text())["candidates"][0]
+    assert (best["distance"], best["twist"]) == pytest.approx((0.12, 1.745), abs=0.03)
+    assert (out / "figures" / "circles.pdf").exists()
 
 
 @pytest.mark.slurm

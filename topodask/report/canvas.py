@@ -116,7 +116,7 @@ def panels(
 
 def legend(axes: Any, entries: tuple[Iterable[Any], Iterable[str]], place: str, columns: int = 1) -> None:
     """One for all panels, at this `place` outside them. In a user's figure it stays within the `axes`."""
-    handles, labels = map(list, entries)
+    handles, labels = list(entries[0]), list(entries[1])
     if isinstance(axes.figure, _OwnFigure):
         options: dict[str, Any] = {"loc": f"outside {place}", "ncols": columns}
         axes.figure.legend(handles, labels, **options)

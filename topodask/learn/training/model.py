@@ -15,6 +15,7 @@ import xarray as xr
 from ...aliases import Arrays, Floats, Integers, Record
 from ...errors import InputError
 from ...inference.fit import checked_alm
+from ...resources import own_capacity
 from ...skies import schema
 from ...skies.instrument.observe import require_response
 from ...skies.instrument.response import Response
@@ -27,6 +28,7 @@ from .kinds import KINDS, load
 from .rows import coefficients
 from .workers import compute_with_model, reporting_lost_workers
 
+_NODE_BYTES = 64  # in a tree of scikit-learn, beside its value for each class
 _PARENTS = ("seen_parents", "test_parents")
 _SCORES = ("scores", "training_scores")
 
@@ -94,6 +96,9 @@ class Model:
     @property
     def estimator(self) -> Any:
         """The scikit-learn, XGBoost or Keras object."""
+        if (forks := self.classifier.arrays.get("fork_count")) is not None:
+            nbytes = 2 * int(forks.sum()) * (_NODE_BYTES + 8 * len(self.classes))
+            own_capacity().require("scikit-learn's form of this forest", nbytes, "predictions do not need it")
         return self.classifier.estimator
 
     @property

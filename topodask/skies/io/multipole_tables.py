@@ -51,6 +51,10 @@ def _read(path: Path, option: str) -> tuple[object, str | None]:
     with sources.readable(path, option):
         if path.suffix.casefold() == ".npy":
             return np.load(path, allow_pickle=False), None
+        if path.suffix.casefold() == ".npz":
+            raise InputError(
+                f"{option}: {path} may hold several arrays; pass the right one, or save it as .npy"
+            )
         if _FITS_SUFFIXES & {suffix.casefold() for suffix in path.suffixes}:
             from .fits_files import table_of_multipoles
 
