@@ -1,6 +1,7 @@
 """`circles` on maps that healpy makes, at ℓmax = 200 behind a mask.
 
 python benchmarks/circles.py MASK cover COUNT      the p-values of skies of the covering space
+python benchmarks/circles.py MASK cover-all COUNT  the same for `all` motions, at ℓmax = 20
 python benchmarks/circles.py MASK slabs COUNT      injected slabs: where they come back, and how strongly
 python benchmarks/circles.py MASK cubes COUNT      injected cubes at the limit: how often they are excluded
 python benchmarks/circles.py MASK twisted COUNT    twisted slabs, beside the classical statistic
@@ -8,6 +9,7 @@ python benchmarks/circles.py MASK off-axis COUNT   E3 and E7, on the motions aro
 python benchmarks/circles.py MASK shards COUNT     the time of `all`, from so many of its shards
 """
 
+import functools
 import resource
 import sys
 import time
@@ -39,11 +41,11 @@ OFF_AXIS = (
 )
 
 
-def cover(mask, count, rng):
+def cover(mask, count, rng, lmax=LMAX, **options):
     results = []
     for _ in range(count):
-        sky, start = read(None, mask), time.process_time()
-        results.append(td.circles(sky).p_value.item())
+        sky, start = read(None, mask, lmax), time.process_time()
+        results.append(td.circles(sky, **options).p_value.item())
         print(f"p = {results[-1]:.3f} in {time.process_time() - start:.1f} CPU s", flush=True)
     print(f"Kolmogorov–Smirnov p = {stats.kstest(results, 'uniform').pvalue:.2f}")
 
@@ -201,6 +203,7 @@ if __name__ == "__main__":
     np.random.seed(1)  # noqa: NPY002, since healpy draws from it
     kinds = {
         "cover": cover,
+        "cover-all": functools.partial(cover, lmax=20, motions="all", simulations=96),
         "slabs": plain_slabs,
         "cubes": cubes,
         "twisted": twisted,

@@ -80,10 +80,10 @@ def turned_at_random(alm, rng):
     return alm, euler_to_matrix(angles)
 
 
-def read(alm, mask):
+def read(alm, mask, lmax=LMAX):
     """With the covering space's sky beyond, or everywhere if `alm` is None."""
     whole = hp.synalm(transfer_functions(COSMOLOGY, TAIL).spectra()[0, 0])
     if alm is not None:
         whole[harmonics.ordering_index(LMAX, "ml", stored_lmax=TAIL)] = alm
     pixels = hp.alm2map(hp.almxfl(whole, pixel_window(NSIDE, TAIL)), NSIDE, fwhm=np.radians(FWHM / 60))
-    return td.read_sky(pixels, lmax=LMAX, unit="uK", fwhm_arcmin=FWHM, mask=mask)
+    return td.read_sky(pixels, lmax=lmax, unit="uK", fwhm_arcmin=FWHM, mask=mask)

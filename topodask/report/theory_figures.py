@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from ..aliases import Array, Floats
 from ..errors import InputError
@@ -57,6 +58,7 @@ def draw_divergence(ratios: Floats, divergences: Floats, name: str, ax: Where) -
     (line,) = axes.plot(ratios, divergences[:, 0], ".-", label=label(name, 40))
     axes.plot(ratios, divergences[:, 1], "--", color=line.get_color())
     axes.set(xlabel="L / L_circle", ylabel="KL divergence (dashed: in reverse)", yscale="log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="y", which="minor", labelleft=False)
     axes.legend(fontsize="small")

@@ -2,6 +2,7 @@
 
 import json
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,6 +12,10 @@ from scipy import stats
 import topodask as td
 from topodask.cli import main
 from topodask.inference.circles import shards
+from topodask.inference.circles.calibration import checked
+from topodask.inference.circles.limits import threshold
+from topodask.inference.circles.motions import back_to_back, turns_by
+from topodask.inference.circles.rough import ROUGH_SHARE
 from topodask.sphere.rotation import compose, euler_to_matrix, matrix_to_euler
 
 from .test_circles import COVER, MASK, maps_of, read
@@ -79,6 +84,27 @@ def test_back_to_back_p_values_are_uniform():
         td.circles(read(values, 28), "back-to-back", simulations=96) for values, _ in maps_of(COVER, 40, 28)
     ]
     assert stats.kstest([found.p_value.item() for found in results], "uniform").pvalue > 0.01
+
+
+@pytest.mark.slow
+def test_a_twisted_slab_is_seldom_excluded_at_the_grids_nearest_point():
+    space, rng, verdicts = td.manifold("E16", L=0.52, twist=100), np.random.default_rng(0), []
+    for values, turn in maps_of(space, 60, 40):
+        sky, calibration = checked(read(values, 40), 24, 0, None)
+        matcher, white = dask.compute(calibration.matcher, calibration.whitened(calibration.filtered(sky)))
+        errors, table = rng.uniform(-0.5, 0.5, 3), matcher.terms.distances
+        frame = turn @ turns_by(errors * [1.6, 1.6, 2.5] / 40)
+        near = back_to_back(
+            frame,
+            table[[abs(table - 0.52).argmin()]],
+            np.radians([100]) + errors[2] * 2.5 / 40,
+            np.array([False]),
+        )
+        _, found, expected = matcher(white, near)
+        verdicts.append((found[0], threshold(expected, ROUGH_SHARE)[0]))
+    found, limits = np.transpose(verdicts)
+    assert np.mean(limits > 0) > 0.8  # so that most of them could be
+    assert np.mean(found < limits) <= 0.05
 
 
 def test_a_search_goes_on_from_its_checkpoint(tmp_path, monkeypatch):

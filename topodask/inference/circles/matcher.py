@@ -140,10 +140,11 @@ class Matcher:
                 len(steps), -1
             )
 
-        tops, found, expected = self(
-            sky, nudged(starts, climb(heights, len(starts.clones), size, self.scanner.lmax))
-        )
-        return Matched(tops, *(self.normal(each, expected, tops.distances) for each in (found, expected)))
+        steps, found = climb(heights, len(starts.clones), size, self.scanner.lmax)
+        tops = nudged(starts, steps)
+        expected = self.scales(tops.distances, self.overlap(tops))[1]
+        both = found.clip(min=0), expected  # a start on the very edge may be just beyond the search
+        return Matched(tops, *(self.normal(each, expected, tops.distances) for each in both))
 
 
 def matcher_of(scanner: Scanner, simulations: Sequence[Array]) -> Matcher:
@@ -163,8 +164,8 @@ def _levelled(whitened: Array, power: Floats) -> Array:
     return (whitened * factors[:, harmonics.healpy_lm(own.shape[1] - 1)[0]]).astype(np.complex64)
 
 
-def climb(heights: Callable[[Floats], Floats], count: int, size: int, lmax: int) -> Floats:
-    """The highest points (peak, size) met near 0, by a parabola along each axis.
+def climb(heights: Callable[[Floats], Floats], count: int, size: int, lmax: int) -> tuple[Floats, Floats]:
+    """The highest points (peak, size) met near 0 and their heights, by a parabola along each axis.
 
     `heights` takes points (peak, trial, size), and is −∞ where one is not allowed.
     """
@@ -176,8 +177,8 @@ def climb(heights: Callable[[Floats], Floats], count: int, size: int, lmax: int)
         middle, ahead, behind = np.split(found[-1].clip(min=0), [1, 1 + size], axis=1)
         slope, curvature = (ahead - behind) / 2, (2 * middle - ahead - behind).clip(min=1e-6)
         centres = centres + step * (slope / curvature).clip(-_LONGEST_STEP, _LONGEST_STEP)[:, None]
-    best = np.hstack([*found, heights(centres)]).argmax(axis=1)
-    return np.hstack([*points, centres])[np.arange(count), best]
+    met = np.hstack([*found, heights(centres)])
+    return np.hstack([*points, centres])[np.arange(count), met.argmax(axis=1)], met.max(axis=1)
 
 
 def statistic(terms: Terms, sky: Array, motions: Motions, distances: Floats) -> Floats:

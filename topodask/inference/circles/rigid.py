@@ -78,8 +78,6 @@ def best_near(matcher: Matcher, sky: Array, given: Motions, slack: float) -> tup
     starts = np.column_stack([turns[tops], scales[rough[tops].argmax(axis=1)]])
 
     units = np.array([0.5, 0.5, 0.5, _SCALE_STEP])  # a turn moves the circles apart twice as fast
-    ends = starts + units * climb(
-        lambda steps: heights(starts[:, None] + units * steps), len(starts), 4, lmax
-    )
-    best = ends[heights(ends).argmax()].clip(*bounds)
+    steps, found = climb(lambda steps: heights(starts[:, None] + units * steps), len(starts), 4, lmax)
+    best = (starts + units * steps)[found.argmax()].clip(*bounds)
     return matcher(sky, changed(best[None])), turns_by(best[:3]), 1 + best[3]
