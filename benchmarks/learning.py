@@ -62,6 +62,9 @@ def masked(sizes, count, mask, sky=None):
     print(f"invariant: trained and scored in {seconds}", flush=True)
     if real:
         print("the map:", model.predict_proba(real).to_series().round(4).to_dict(), flush=True)
+    if len(sizes) > 1:  # the exact ratio of a tiny torus is slow, and the limit is at most 100%
+        print(f"on fresh skies: {td.evaluate(model, seen(TESTED // len(classes), 2))}")
+        return
     found, seconds = timed(lambda: td.evidence(test, classes, tolerance=0.3).compute())
     # The exact chance that a label is right scatters far less than whether it is.
     chances = softmax(found.log_bayes_factor.values, axis=1)

@@ -26,7 +26,7 @@ from .unmasking import isotropic_matrix, spectra_of, unmasked, unpack
 
 FOLDS = 4
 
-_TOLERANCE = 0.5  # of a masked sky's ln B
+_TOLERANCE, _DECISIVE = 0.5, 20  # in a masked sky's ln B
 _THIRD_TURN = np.roll(np.eye(3), 1, axis=0)  # about the diagonal (1, 1, 1)
 _NO_SYMMETRY_AXIS = (0.5, 1.1, 2.3)
 _FLOOR = 1e-7  # of a whitened eigenvalue: sums in single precision resolve no less
@@ -233,20 +233,22 @@ class LearnedTemplates:
         if not self.anisotropic or not len(alm):
             return both[0], both[1]
         real = to_real(alm).reshape(len(alm), -1)
-        if self._completion is None:
-            found: Orientations = average_over_orientations(real, self._templates)
-            both[..., self.anisotropic] = found.log_mean, found.log_max
-        else:
-            # One at a time, since a product's rounding depends on its batch, and the draws would follow it.
-            means = (self._completion(sky) for sky in real)
-            whole = [
-                [own.log_mean_and_max(mean, mean, _TOLERANCE) for own in self._masked_templates]
-                for mean in means
-            ]
-            both[..., self.anisotropic] = (
-                np.transpose(whole, (2, 0, 1)) - self.isotropic(alm)[:, self.anisotropic]
-            )
+        # One at a time, since a product's rounding depends on its batch, and the draws would follow it.
+        means = real if self._completion is None else np.array([self._completion(sky) for sky in real])
+        found: Orientations = average_over_orientations(means, self._templates)
+        both[..., self.anisotropic] = found.log_mean, found.log_max
+        if self._completion is not None:
+            self._weigh_close_rivals(means, self.isotropic(alm), both)
         return both[0], both[1]
+
+    def _weigh_close_rivals(self, means: Floats, isotropic: Floats, both: Floats) -> None:
+        """Put exact ratios in place of the blurred templates' scans, where that could change the answer."""
+        totals = isotropic + both[0]
+        is_close = totals > totals.max(axis=1, keepdims=True) - _DECISIVE
+        is_open = is_close[:, self.anisotropic] & (is_close.sum(axis=1, keepdims=True) > 1)
+        for sky, place in np.argwhere(is_open):
+            exact = self._masked_templates[place].log_mean_and_max(means[sky], means[sky], _TOLERANCE)
+            both[:, sky, self.anisotropic[place]] = exact - isotropic[sky, self.anisotropic[place]]
 
 
 def _form(fit: Arrays) -> QuadraticForm:
