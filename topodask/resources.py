@@ -21,6 +21,8 @@ LOOPBACK = "127.0.0.1"
 GPU, LARGE = "GPU", "LARGE"
 """Dask's resources of a worker that has a GPU, and of one that has a large job to itself."""
 
+_MAPPED_BY_LIBRARIES = 10**9  # bytes of addresses, which `ulimit -v` counts though they take no memory
+
 
 @dataclass(frozen=True)
 class Capacity:
@@ -88,7 +90,8 @@ def own_capacity() -> Capacity:
     from dask.system import CPU_COUNT
     from distributed import system
 
-    limits = [system.memory_limit(), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+    limits = [system.memory_limit(), addresses - min(_MAPPED_BY_LIBRARIES, addresses // 2)]
     if worker := current_worker():
         limits.append(worker.memory_manager.memory_limit or 0)
     memory = min(limit for limit in limits if limit > 0)
