@@ -26,7 +26,7 @@ def test_work_past_a_cap_on_address_space_is_refused():
     tilted = "--L 0.9 --alpha 77 --beta 68 --gamma 13 --lmax 100 --fields TE"
     script = f'ulimit -v 4000000; exec "$0" -m topodask covariance E1 {tilted}'
     done = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True, timeout=120)
-    assert done.stderr.endswith("GB of memory, and the limit is 4.1 GB\n")
+    assert done.stderr.endswith("GB of memory, and the limit is 3.1 GB\n")  # less what the libraries map
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-2", "@SUM(A1)", "\t=1", "\r=1", " =1"])
