@@ -38,7 +38,7 @@ STUDY = {
 def without_figures():
     """Drawing takes longer than all the rest, and has its own tests."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("topodask.report.page.write_report", lambda results, folder: None)
+        patch.setattr("topodask.report.page.write_report", lambda results, folder, pdf: None)
         yield
 
 
