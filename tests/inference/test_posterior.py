@@ -202,12 +202,3 @@ def test_a_sky_that_fits_nothing_is_refused_before_any_draw(monkeypatch):
     loud = td.as_skies(5 * sky_of(td.manifold("E18"), 8).alm.values)
     with pytest.raises(td.InputError, match="could have made this sky"):
         td.posterior(loud, "E1")
-
-
-@pytest.mark.slow
-def test_a_singular_draw_weighs_nothing_and_the_search_goes_on():
-    sky = td.simulate({"cover": td.manifold("E18")}, n=1, lmax=20, fields="TE", seed=1)
-    with pytest.raises(td.InputError, match="singular"):
-        td.evidence(sky, td.manifold("E1", L=0.01))
-    found = td.posterior(sky, {"name": "E1", "L": {"choice": [0.01, 3]}}, draws=16, tolerance=0.3)
-    assert found.log_bayes_factor.item() == pytest.approx(np.log(0.5), abs=0.4)

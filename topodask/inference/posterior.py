@@ -23,7 +23,7 @@ from ..sphere.spectra import measured_spectra
 from ..versions import physics_version
 from .eager import Likelihood
 from .fit import fit_test, hypothesis_for, spectrum_variables
-from .likelihood import TOLERANCE, SingularError, SkyLikelihood
+from .likelihood import TOLERANCE, SkyLikelihood
 from .methods import Sampling
 from .scoring import Scorer, likelihood_for
 from .shapes.amplitude import log_mean_over
@@ -290,10 +290,7 @@ def _weigh_draw(
     space, amplitude = family.at(point)
     if space is None or amplitude <= 0:
         return Weighed()
-    try:
-        found = weigh(target, space, amplitude, np.random.default_rng(seeds))
-    except SingularError:  # its skies lie in a subspace, which this one is not in
-        return Weighed()
+    found = weigh(target, space, amplitude, np.random.default_rng(seeds))
     return found._replace(log_ratio=found.log_ratio - baseline, guide=found.guide - baseline)
 
 
