@@ -1,12 +1,13 @@
 """The columns that trees read: Re a_ℓm, then Im a_ℓm, for each field, and then ‖a‖² (section 3.1)."""
 
+import functools
 from typing import Protocol
 
 import numpy as np
 
 from ..aliases import Array, Arrays, Floats, Singles
 from ..sphere.harmonics import LMIN, alm_size, healpy_lm, lmax_of, ordering_index
-from .classifier import Design, Importance
+from .classifier import Classifier, Design, Importance
 
 
 def norm_weights(lmax: int) -> Singles:
@@ -65,3 +66,11 @@ def feature_map(design: Design, arrays: Arrays) -> FeatureMap:
 
         return InvariantFeatures(design, arrays)
     return CoefficientFeatures(design)
+
+
+class OnFeatures(Classifier):
+    """A classifier that reads these columns."""
+
+    @functools.cached_property
+    def features(self) -> FeatureMap:
+        return feature_map(self.design, self.arrays)

@@ -1,6 +1,5 @@
 """A user's scikit-learn classifier, on the trees' features. skops stores it, and runs no pickle."""
 
-import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -8,8 +7,8 @@ import numpy as np
 
 from ..aliases import Array, Arrays
 from ..errors import InputError
-from .classifier import Classifier, Design, Importance
-from .features import FeatureMap, feature_map
+from .classifier import Design, Importance
+from .features import OnFeatures
 
 # Beyond what skops trusts. These hold numbers, or compute with them, and nothing else.
 _TRUSTED = {
@@ -30,10 +29,8 @@ def fitted(estimator: Any, blocks: list[Array], truth: Array, design: Design) ->
     """A fitted copy, and its columns. Constant ones, such as Im a_ℓ0, would make a covariance singular."""
     from sklearn.base import clone
 
-    estimator, columns = (
-        clone(estimator),
-        np.flatnonzero(np.any([(b != blocks[0][0]).any(axis=0) for b in blocks], axis=0)),
-    )
+    columns = np.flatnonzero(np.any([(block != blocks[0][0]).any(axis=0) for block in blocks], axis=0))
+    estimator = clone(estimator)
     unseeded = [
         name
         for name, value in estimator.get_params().items()
@@ -42,17 +39,12 @@ def fitted(estimator: Any, blocks: list[Array], truth: Array, design: Design) ->
     estimator.set_params(**dict.fromkeys(unseeded, design.library_seed))
     # Datasets are sorted by class, and some classifiers hold out or visit rows in the order given.
     order = np.random.default_rng(design.seed).permutation(len(truth))
-    return estimator.fit(
-        np.concatenate([block[:, columns] for block in blocks])[order], truth[order]
-    ), columns
+    values = np.concatenate([block[:, columns] for block in blocks])[order]
+    return estimator.fit(values, truth[order]), columns
 
 
-class Scikit(Classifier):
+class Scikit(OnFeatures):
     """Its arrays are `columns`, the feature map's, and in a file the `estimator`'s bytes."""
-
-    @functools.cached_property
-    def features(self) -> FeatureMap:
-        return feature_map(self.design, self.arrays)
 
     def build(self) -> Any:
         return _loaded(self.arrays["estimator"].tobytes())

@@ -1,13 +1,12 @@
 """The random forest and XGBoost (section 3.1 and A.1), to and from plain arrays."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from ..aliases import Array, Arrays
-from .classifier import Classifier, Design, Importance
-from .features import FeatureMap, feature_map
+from .classifier import Design, Importance
+from .features import OnFeatures
 from .forest import nodes, scikit_trees
 from .forest.trees import require_sound
 from .forest.votes import vote
@@ -57,13 +56,7 @@ def booster_arrays(booster: Any) -> Arrays:
     return {"booster": np.frombuffer(booster.save_raw("ubj"), np.uint8)}
 
 
-class _Trees(Classifier):
-    @functools.cached_property
-    def features(self) -> FeatureMap:
-        return feature_map(self.design, self.arrays)
-
-
-class Forest(_Trees):
+class Forest(OnFeatures):
     """It predicts from its own arrays, whichever backend grew them."""
 
     def __init__(self, design: Design, arrays: Arrays) -> None:
@@ -84,7 +77,7 @@ class Forest(_Trees):
         return scikit_trees.as_fitted(forest, self.arrays, self.features.count, self.design.n_classes)
 
 
-class Booster(_Trees):
+class Booster(OnFeatures):
     def build(self) -> Any:
         booster = new_booster(self.design)
         booster.load_model(bytearray(self.arrays["booster"].tobytes()))

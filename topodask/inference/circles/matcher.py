@@ -12,12 +12,13 @@ import numpy as np
 from ...aliases import Array, Arrays, Floats, Singles
 from ...cache import cached_arrays
 from ...cosmology.transfer import Transfer, transfer_functions
+from ...geometry.catalogue import FLIP_Y
 from ...sphere import harmonics
 from ...sphere.rotation import matrix_to_euler, rotate_alm
 from ...sphere.spectra import measured_spectra
 from .coverage import POINTS, Coverage, coverage_of
 from .grids import REVISION, nearest_of, reach_for, tabulated_distances
-from .motions import FLIP_Y, Motions, frames_of, joined
+from .motions import Motions, frames_of, joined
 from .scanner import Scanner
 from .terms import Terms, by_order, dense_blocks, terms_of, twist_spectra
 

@@ -7,13 +7,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ...aliases import Array, Floats
+from ...geometry.catalogue import FLIP_Y
+from ...geometry.groups import TOLERANCE
 from .grids import FARTHEST, NEAREST
 
-FLIP_Y = np.diag([1.0, -1.0, 1.0])
-
-_LEAST_RADIUS = (
-    0.25  # of a circle, in χ. A smaller one is blurred by the depth of the last-scattering surface
-)
+_LEAST_RADIUS = 0.25  # of a circle, in χ. The depth of the last-scattering surface blurs a smaller one
 _NO_TURN = 1e-9
 
 
@@ -65,6 +63,11 @@ class Motions(NamedTuple):
     def take(self, chosen: Any) -> "Motions":
         return Motions(self.matrices[chosen], self.clones[chosen])
 
+    def one_of_each_pair(self) -> "Motions":
+        """Without those whose inverse comes earlier."""
+        is_inverse = np.linalg.norm(self.clones - self.partners[:, None], axis=-1) < TOLERANCE
+        return self.take(~np.tril(is_inverse).any(axis=1))
+
     def turned(self, turns: Floats) -> "Motions":
         """Those of the same manifold once it is turned by the matrices ([motion,] 3, 3)."""
         return Motions(turns @ self.matrices @ turns.mT, (turns @ self.clones[..., None])[..., 0])
@@ -73,6 +76,10 @@ class Motions(NamedTuple):
         """Rotation vectors. A mirror is an inversion and a half turn about its normal."""
         signs = np.where(self.mirrored, -1.0, 1.0)[:, None, None]
         return Rotation.from_matrix(signs * self.matrices).as_rotvec()
+
+
+def translations(clones: Floats) -> Motions:
+    return Motions(np.tile(np.eye(3), (len(clones), 1, 1)), clones)
 
 
 def joined(parts: Sequence[Motions]) -> Motions:

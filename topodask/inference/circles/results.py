@@ -6,14 +6,14 @@ import numpy as np
 
 from ...aliases import Array, Floats, Record
 from ...cosmology.parameters import Cosmology
-from ...geometry.groups import TOLERANCE, Group
+from ...geometry.groups import Group
 from ...geometry.manifolds import Manifold
 from ..verdicts import EXCLUSION_LEVEL
 from .cells import Cells, cells_for
 from .grids import distances_for, nearest_of
 from .limits import confidence, nearest_excluded
 from .matcher import Matched, together
-from .motions import Motions
+from .motions import translations
 from .null import Null, p_value
 from .scanner import Scanned
 from .shards import Layout, peaks_in
@@ -53,9 +53,7 @@ def of_translations(scanned: Scanned, null: Null, lmax: int) -> Record:
     cells, order = cells_for(lmax), np.argsort(-scanned.highest, axis=None)
     tops = np.unravel_index(order[: _FLANKS_A_CANDIDATE * _CANDIDATES], scanned.highest.shape)
     clones = distances_for(lmax)[tops[0], None] * cells.directions[scanned.direction[tops]]
-    peaks = Matched(
-        Motions(np.tile(np.eye(3), (len(clones), 1, 1)), clones), scanned.highest[tops], null.expected[tops]
-    )
+    peaks = Matched(translations(clones), scanned.highest[tops], null.expected[tops])
     return {
         **described(peaks.distinct(_CANDIDATES, lmax), "candidate"),
         "p_value": p_value(scanned.highest.max(), null.maxima),
@@ -101,6 +99,4 @@ def _nearest_translations(family: Manifold, cosmology: Cosmology) -> Floats:
     """One of each pair, in units of the shortest."""
     lattice = Group(family.group(cosmology).lattice, np.eye(3)[None], np.zeros((1, 3)))
     clones = lattice.nearest_clones(2 * _MOST_PAIRS, _PAIRS_REACH)
-    clones /= np.linalg.norm(clones[0])
-    is_opposite = np.linalg.norm(clones + clones[:, None], axis=-1) < TOLERANCE
-    return clones[~np.tril(is_opposite).any(axis=1)]
+    return translations(clones / np.linalg.norm(clones[0])).one_of_each_pair().clones

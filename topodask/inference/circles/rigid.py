@@ -33,8 +33,7 @@ def motions_of(space: Manifold, cosmology: Cosmology) -> Motions:
         raise InputError(
             f"{space} has no clone from {NEAREST} to {FARTHEST} L_LSS away, so it has no circles to score"
         )
-    is_inverse = np.linalg.norm(motions.clones - motions.partners[:, None], axis=-1) < TOLERANCE
-    return motions.take(np.flatnonzero(~np.tril(is_inverse).any(axis=1))[:_MOST_PAIRS])
+    return motions.one_of_each_pair().take(slice(_MOST_PAIRS))
 
 
 def combined(found: Matched) -> float:
