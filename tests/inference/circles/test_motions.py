@@ -11,7 +11,7 @@ from topodask.cosmology.transfer import transfer_functions
 from topodask.inference.circles import motions as geometry
 from topodask.inference.circles.back_to_back import scan_back_to_back
 from topodask.inference.circles.grids import nearest_of
-from topodask.inference.circles.matcher import full_sky_mean, matcher_of, statistic, together
+from topodask.inference.circles.matcher import _traces, full_sky_mean, matcher_of, statistic, together
 from topodask.inference.circles.motions import Motions
 from topodask.inference.circles.off_axis import TWISTS, OffAxisScan, box_for
 from topodask.inference.circles.rough import ROUGH_SHARE
@@ -62,6 +62,19 @@ def test_the_statistic_and_its_mean_are_those_of_the_clones_own_term(exact, case
         assert found == pytest.approx(real @ (slab - cover) @ real, abs=0.02 * scatter)
     mean = np.trace(np.linalg.solve(cover, slab - cover))
     assert 2 * full_sky_mean(terms, powers).sum() == pytest.approx(mean, abs=0.02 * scatter)
+
+
+@pytest.mark.parametrize("tilt", [1.0, 3.0, np.pi])
+def test_the_mean_holds_to_the_highest_lmax(tilt):
+    """With ones on the diagonal it is a sum of characters, and a turn's is sin((ℓ + ½)θ) / sin(θ/2)."""
+    both_signs = np.where(harmonics.healpy_lm(300)[1] > 0, 2, 1).astype(np.float32)
+    weights = np.eye(6)[:1]
+    found = _traces(
+        np.tile(both_signs, (6, 1)), 300, np.zeros(1, int), weights, np.zeros(1), np.array([tilt]), np.ones(1)
+    )
+    assert found.item() == pytest.approx(
+        np.sin((np.arange(301) + 0.5) * tilt).sum() / np.sin(tilt / 2), abs=1e-6
+    )
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from ...sphere import harmonics
 NEAREST, FARTHEST = 0.1, 1.03
 """The distances searched, in L_LSS."""
 
-REVISION = 6
+REVISION = 7
 """Of the statistic, for the cache and for journals."""
 
 _REACH_AN_ELL, _LEAST_REACH = 2.6, 40

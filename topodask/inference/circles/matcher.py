@@ -30,6 +30,7 @@ _NODES = 6  # of the interpolation in distance
 _MOTIONS_A_BATCH, _PLACES_A_GROUP = 128, 12  # tuned
 _STEPS = 1.0, 0.7, 0.5  # of the climb, in radians times ℓmax
 _LONGEST_STEP = 1.5  # times those
+_LEAST_START = 1e-200  # of d's recurrence, against denormals. By ℓ = 300 it can grow 1e125 times
 
 
 class Matched(NamedTuple):
@@ -241,7 +242,7 @@ def _traces(
     """Σ sign^ℓ T^m_ℓℓ d^ℓ_mm(tilt) cos(m twist), by the recurrence of d in ℓ."""
     traces, cosines, column = np.zeros(len(first)), np.cos(tilts), 0
     for m in range(lmax + 1):
-        previous, current = np.zeros(len(first)), np.maximum(((1 + cosines) / 2) ** m, 1e-100)
+        previous, current = np.zeros(len(first)), np.maximum(((1 + cosines) / 2) ** m, _LEAST_START)
         current *= signs**m * np.cos(m * twists)
         for ell in range(m, lmax + 1):
             scale = (ell + 1) / ((ell + 1) ** 2 - m * m)
