@@ -1,23 +1,24 @@
-"""`circles` on maps that healpy makes, at ℓmax = 200 behind a mask.
+"""`circles` on maps that healpy makes, behind a mask: python benchmarks/circles.py MASK KIND COUNT
 
-python benchmarks/circles.py MASK cover COUNT      the p-values of skies of the covering space
-python benchmarks/circles.py MASK cover-all COUNT  the same for `all` motions, at ℓmax = 20
-python benchmarks/circles.py MASK slabs COUNT      injected slabs: where they come back, and how strongly
-python benchmarks/circles.py MASK cubes COUNT      injected cubes at the limit: how often they are excluded
-python benchmarks/circles.py MASK twisted COUNT    twisted slabs, beside the classical statistic
-python benchmarks/circles.py MASK off-axis COUNT   E3 and E7, on the motions around the truth
-python benchmarks/circles.py MASK shards COUNT     the time of `all`, from so many of its shards
+cover       the p-values of skies of the covering space, for any --motions
+slabs       injected slabs: where they come back, and how strongly
+cubes       injected cubes at the limit: how often they are excluded
+twisted     twisted slabs, beside the classical statistic
+off-axis    E3 and E7, on the motions around the truth
+exclusions  each turn and the mirror, seen from off the axis: how often the grid's nearest point is excluded
+shards      the time of `all`, from so many of its shards
 """
 
+import argparse
 import functools
+import math
 import resource
-import sys
 import time
 
 import dask
 import healpy as hp
 import numpy as np
-from circles_skies import COSMOLOGY, LMAX, compact, read, slabs, turned_at_random
+from circles_skies import COSMOLOGY, Skies
 from scipy import stats
 
 import topodask as td
@@ -26,8 +27,9 @@ from topodask.inference.circles.grids import distances_for
 from topodask.inference.circles.limits import threshold
 from topodask.inference.circles.motions import Motions, frames_of
 from topodask.inference.circles.null import p_value
-from topodask.inference.circles.off_axis import deviation_for
+from topodask.inference.circles.off_axis import OffAxisScan, box_for, deviation_for
 from topodask.inference.circles.rigid import motions_of
+from topodask.inference.circles.rough import ROUGH_SHARE
 from topodask.inference.circles.search import plan_circles
 from topodask.inference.circles.sharded import ShardedSearch
 from topodask.inference.circles.shards import Layout, Shard, peaks_in
@@ -39,36 +41,45 @@ OFF_AXIS = (
     td.manifold("E3", Lx=1.1, Lz=0.55, observer=(0.25, 0.15, 0)),
     td.manifold("E7", LAx=0.7, L1y=1.3, L2z=1.1, observer=(0, 0.2, 0)),
 )
+OTHER_TURNS = (
+    td.manifold("E2", Lx=1.1, Ly=1.2, Lz=0.55, observer=(0.2, 0.1, 0)),
+    td.manifold("E4", Lx=1.2, Lz=0.55, observer=(0.2, 0.1, 0)),
+    td.manifold("E5", Lx=1.2, Lz=0.55, observer=(0.3, 0.15, 0)),
+)
 
 
-def cover(mask, count, rng, lmax=LMAX, **options):
+def cover(skies, count, rng, **options):
     results = []
     for _ in range(count):
-        sky, start = read(None, mask, lmax), time.process_time()
+        sky, start = skies.read(), time.process_time()
         results.append(td.circles(sky, **options).p_value.item())
         print(f"p = {results[-1]:.3f} in {time.process_time() - start:.1f} CPU s", flush=True)
     print(f"Kolmogorov–Smirnov p = {stats.kstest(results, 'uniform').pvalue:.2f}")
 
 
-def plain_slabs(mask, count, rng):
+def plain_slabs(skies, count, rng):
     results = []
     for distance in (0.7711, 0.9713):
-        for own in slabs(distance, 0, count, rng):
-            alm, turn = turned_at_random(own, rng)
-            results.append(report_slab(read(alm, mask), distance, turn[:, 2]))
+        for own in skies.slabs(distance, 0, count, rng):
+            sky, turn = skies.read_turned(own, rng)
+            results.append(report_slab(skies, sky, distance, turn[:, 2]))
     found, expected = np.transpose(results)
     share = found @ expected / (expected @ expected)
     print(f"found / expected = {share:.2f}, with a scatter of {np.std(found - share * expected):.2f}σ")
 
 
-def report_slab(sky, distance, direction):
+def report_slab(skies, sky, distance, direction):
     """Returns the significance at the grid's nearest point, and its expectation."""
-    calibration, cells, distances = plan_circles(sky).calibration, cells_for(LMAX), distances_for(LMAX)
+    calibration, cells, distances = (
+        plan_circles(sky).calibration,
+        cells_for(skies.lmax),
+        distances_for(skies.lmax),
+    )
     scanner, null = calibration.scanner, calibration.null()
     filtered = scanner.levelled(scanner.filtered(sky.alm.values), calibration.usual_power)[0]
     row, point = abs(distances - distance).argmin(), abs(cells.directions @ direction).argmax()
     best = -np.inf, 0, 0
-    for place, values in enumerate(translation_scan(COSMOLOGY, LMAX, "T")(filtered)):
+    for place, values in enumerate(translation_scan(COSMOLOGY, skies.lmax, skies.fields)(filtered)):
         mean, deviation = null.mean[place, cells.of_directions], null.deviation[place, cells.of_directions]
         significance = (values - mean) / deviation
         best = max(best, (significance.max(), place, significance.argmax()))
@@ -89,9 +100,9 @@ def degrees(first, second):
     return np.degrees(np.arccos(np.minimum(abs(first @ second), 1)))
 
 
-def cubes(mask, count, rng):
-    for own in compact(td.manifold("E1", L=CUBE), count, rng):
-        found = td.circles(read(turned_at_random(own, rng)[0], mask))
+def cubes(skies, count, rng):
+    for own in skies.compact(td.manifold("E1", L=CUBE), count, rng):
+        found = td.circles(skies.read_turned(own, rng)[0])
         sure = found.confidence.sel(radius=CUBE, method="nearest").item()
         print(f"limit {found.limit:.4f}, confidence {sure:.3f}, p = {found.p_value:.2g}", flush=True)
 
@@ -101,7 +112,10 @@ def classical(sky, directions):
 
     The highest S at each radius, over the directions, the twists and both senses.
     """
-    values, around = hp.alm2map(sky.alm.values[0].astype(complex), 512), np.arange(512) * 2 * np.pi / 512
+    values, around = (
+        hp.alm2map(np.atleast_2d(sky.alm.values[0])[0].astype(complex), 512),
+        np.arange(512) * 2 * np.pi / 512,
+    )
     circles = np.sin(RADII)[:, None, None] * np.column_stack([np.cos(around), np.sin(around), 0 * around])
     heights, m, highest = np.cos(RADII)[:, None, None] * [0, 0, 1], np.arange(257), np.zeros(len(RADII))
     for frame in frames_of(directions):
@@ -120,18 +134,22 @@ def whitened(sky):
     return dask.compute(calibration.matcher, calibration.whitened(calibration.filtered(sky)))
 
 
-def twisted(mask, count, rng):
+def shard_with(layout, direction):
+    return layout.shard(Cells(math.ceil(layout.lmax / 25)).of(direction)[0])
+
+
+def twisted(skies, count, rng):
     """Both search the shard that holds the truth. Their p-values are those of a whole search."""
-    layout, twist, times = Layout(LMAX, False), np.radians(73), np.zeros(2)
-    calibration = plan_circles(read(None, mask)).calibration
+    layout, twist, times = Layout(skies.lmax, False), np.radians(73), np.zeros(2)
+    calibration = plan_circles(skies.read()).calibration
     maxima = ShardedSearch(calibration, layout, None, "", lambda *_: None).simulated_maxima()
     numbers = np.linspace(0, len(layout) - 1, 32).astype(int)
-    null = np.array([classical(read(None, mask), np.vstack(layout.shard(n).directions)) for n in numbers])
+    null = np.array([classical(skies.read(), np.vstack(layout.shard(n).directions)) for n in numbers])
     mean, deviation = (np.polyval(np.polyfit(RADII, each, 4), RADII) for each in (null.mean(0), null.std(0)))
     for distance in (0.5113, 0.7711, 0.9713):
-        for own in slabs(distance, twist, count, rng):
-            alm, turn = turned_at_random(own, rng)
-            sky, shard = read(alm, mask), layout.shard(Cells(8).of(turn[None, :, 2])[0])
+        for own in skies.slabs(distance, twist, count, rng):
+            sky, turn = skies.read_turned(own, rng)
+            shard = shard_with(layout, turn[None, :, 2])
             (matcher, white), start = whitened(sky), time.process_time()
             best, middle = peaks_in(layout.search(matcher, white, shard)).take([0]), time.process_time()
             highest = classical(sky, np.vstack(shard.directions))
@@ -154,17 +172,14 @@ def twisted(mask, count, rng):
     print("CPU s a shard: {:.2f}, classical {:.2f}".format(*times / 3 / count))
 
 
-def off_axis(mask, count, rng):
+def off_axis(skies, count, rng):
     """The 30 matrices of the search's own grid whose axes are nearest the truth, each with every clone."""
-    layout = Layout(LMAX, True)
+    layout = Layout(skies.lmax, True)
     for space in OFF_AXIS:
-        for own in compact(space, count, rng):
-            alm, turn = turned_at_random(own, rng)
-            truth, (matcher, white) = (
-                motions_of(space, COSMOLOGY).turned(turn).take([0]),
-                whitened(read(alm, mask)),
-            )
-            shard = layout.shard(Cells(8).of(truth.axes)[0])
+        for own in skies.compact(space, count, rng):
+            sky, turn = skies.read_turned(own, rng)
+            truth, (matcher, white) = motions_of(space, COSMOLOGY).turned(turn).take([0]), whitened(sky)
+            shard = shard_with(layout, truth.axes)
             axes = Motions(shard.matrices, np.ones((len(shard.matrices), 3))).axes
             patch = Shard(shard.directions[:1], shard.matrices[np.argsort(degrees(axes, truth.axes[0]))[:30]])
             best, exact = peaks_in(layout.search(matcher, white, patch)).take([0]), matcher(white, truth)
@@ -182,8 +197,39 @@ def off_axis(mask, count, rng):
             )
 
 
-def shards(mask, count, rng):
-    layout, (matcher, white) = Layout(LMAX, True), whitened(read(None, mask))
+def nearest_on_the_grid(matrices, spacing, truth):
+    """The matrix and the point of the box that are nearest a motion or its inverse, and keep its circles."""
+    both = Motions(np.vstack([truth.matrices, truth.matrices.mT]), np.vstack([truth.clones, truth.partners]))
+    gaps = np.linalg.norm(matrices - both.matrices[:, None], axis=(2, 3))
+    which, nearest = np.unravel_index(gaps.argmin(), gaps.shape)
+    clone = (both.clones[which] - matrices[nearest] @ both.partners[which]) / 2
+    return matrices[nearest], np.rint(clone[None] / spacing).astype(int)
+
+
+def exclusions(skies, count, rng):
+    layout = Layout(skies.lmax, True)
+    matrices = np.concatenate([layout.shard(number).matrices for number in range(len(layout))])
+    for space in (*OFF_AXIS, *OTHER_TURNS):
+        results = []
+        for own in skies.compact(space, count, rng):
+            sky, turn = skies.read_turned(own, rng)
+            truth, (matcher, white) = motions_of(space, COSMOLOGY).turned(turn).take([0]), whitened(sky)
+            matrix, point = nearest_on_the_grid(matrices, box_for(matcher.scanner).spacing, truth)
+            scan = OffAxisScan(matcher, white)
+            scan.statistic(matrix)
+            results.append(np.ravel(scan.judged(matrix, point)[1:]))
+        found, expected = np.transpose(results)
+        limits, share = threshold(expected, ROUGH_SHARE), found @ expected / (expected @ expected)
+        print(
+            f"{space.name} at {truth.distances[0]:.2f}: {np.sum(found < limits)} wrongly excluded,"
+            f" of {np.sum(limits > 0)} that could be; expected {expected.mean():.1f}σ,"
+            f" found / expected = {share:.2f}, with a scatter of {np.std(found - share * expected):.2f}σ",
+            flush=True,
+        )
+
+
+def shards(skies, count, rng):
+    layout, (matcher, white) = Layout(skies.lmax, True), whitened(skies.read())
     deviation_for(matcher.scanner)
     for number in rng.choice(len(layout), count, replace=False):
         start = time.process_time()
@@ -199,15 +245,25 @@ def shards(mask, count, rng):
 
 
 if __name__ == "__main__":
-    dask.config.set(scheduler="sync")
-    np.random.seed(1)  # noqa: NPY002, since healpy draws from it
     kinds = {
         "cover": cover,
-        "cover-all": functools.partial(cover, lmax=20, motions="all", simulations=96),
         "slabs": plain_slabs,
         "cubes": cubes,
         "twisted": twisted,
         "off-axis": off_axis,
+        "exclusions": exclusions,
         "shards": shards,
     }
-    kinds[sys.argv[2]](sys.argv[1], int(sys.argv[3]), np.random.default_rng(1))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("mask")
+    parser.add_argument("kind", choices=kinds)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--lmax", type=int, default=200)
+    parser.add_argument("--fields", default="T")
+    parser.add_argument("--motions", default="translations")
+    parser.add_argument("--simulations", type=int, default=24)
+    given = parser.parse_args()
+    kinds["cover"] = functools.partial(cover, motions=given.motions, simulations=given.simulations)
+    dask.config.set(scheduler="sync")
+    np.random.seed(1)  # noqa: NPY002, since healpy draws from it
+    kinds[given.kind](Skies(given.mask, given.lmax, given.fields), given.count, np.random.default_rng(1))
