@@ -7,6 +7,7 @@ KERAS_BACKEND chooses TensorFlow or JAX. The exit status is 1 if a training fail
 """
 
 import argparse
+import resource
 import sys
 import tempfile
 import time
@@ -24,13 +25,12 @@ from topodask.learn.training.kinds import KINDS, check_options, load
 from topodask.learn.training.rows import coefficients
 
 TARGETS = {"cnn1d": 1.2, "resnet": 2.0, "cvnn": None}  # times plain Keras, which has no complex layers
-# Skies a class. On an H100, plain Keras takes about a second for an epoch of the first two.
-SKIES = {"cnn1d": 2000, "resnet": 320, "cvnn": 160}
+# Skies a class, for epochs of a second or two on a recent GPU.
+SKIES = {"cnn1d": 2560, "resnet": 1280, "cvnn": 1280}
 PRECISIONS = ("float32", "mixed_bfloat16")
 CLASSES = {f"L={size}": td.manifold("E1", L=size) for size in (0.05, 0.1, 0.5)}
 CLASSES["cover"] = td.manifold("E18")
 LMAX, BATCH, EPOCHS = 50, 32, 5
-ON_THE_GPU = {"resources": {"GPU": 1}, "pure": False}
 
 
 def sees_a_gpu():
@@ -54,6 +54,10 @@ def last_starts():
     return fit.starts[-EPOCHS:]
 
 
+def peak_memory():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 def plain_keras(kind, design, alm):
     """Seconds a sky for `fit` in float32, on inputs that were formed beforehand and lie in host memory."""
     import keras
@@ -62,7 +66,7 @@ def plain_keras(kind, design, alm):
     formed = whole.get_layer("image" if kind == "resnet" else "sequence").output
     alm = alm[: len(alm) // BATCH * BATCH]
     inputs = keras.Model(whole.input, formed).predict(as_pairs(alm), verbose=0)
-    model, truth = keras.Model(formed, whole.output), np.arange(len(alm)) % len(CLASSES)
+    model, truth = keras.Model(formed, whole.output), np.arange(len(alm), dtype=np.int32) % len(CLASSES)
     model.compile(keras.optimizers.Adam(1e-5), "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(inputs, truth, batch_size=BATCH, verbose=0)  # which compiles
     start = time.perf_counter()
@@ -73,7 +77,7 @@ def plain_keras(kind, design, alm):
 def ours(client, kind, skies, options):
     """The model, and the seconds a sky in its epochs after the first, with validation and checkpoints."""
     model = td.train(skies, kind, epochs=EPOCHS, **options)
-    starts = client.submit(last_starts, **ON_THE_GPU).result()
+    starts = client.submit(last_starts, pure=False).result()
     return model, (starts[-1] - starts[1]) / ((EPOCHS - 2) * (model.training_rows // BATCH * BATCH))
 
 
@@ -85,26 +89,29 @@ def check(client, kind, folder, given):
     skies, peer, faults, times = td.save(made, folder / kind), None, [], []
     if TARGETS[kind]:
         alm = client.compute(coefficients(skies, design.lmax))
-        peer = client.submit(plain_keras, kind, design, alm, **ON_THE_GPU).result()
+        peer = client.submit(plain_keras, kind, design, alm, pure=False).result()
     for precision in PRECISIONS:
+        start = time.perf_counter()
         model, seconds = ours(client, kind, skies, options | {"precision": precision})
         times.append(seconds)
         show(f"{kind}, {precision}, a sky ({1 / seconds:,.0f} a second)", seconds, peer, "plain fit")
         losses = model.history["loss"]
         print(f"    {model.notes[0]}; the loss went from {losses[0]:.3f} to {losses[-1]:.3f}")
+        print(f"    the whole call took {time.perf_counter() - start:.0f} s, most of it to compile")
         if len(losses) < EPOCHS or not losses[-1] < losses[0]:
             faults.append(f"{kind} did not learn in {precision}")
         if not (given.rehearse or "on a GPU" in model.notes[0]):
             faults.append(f"{kind} did not train on the GPU in {precision}")
+    print(f"    host memory so far: {client.submit(peak_memory, pure=False).result() / 1e9:.1f} GB at most")
     if peer and not given.rehearse and peer / min(times) < TARGETS[kind]:
         faults.append(f"{kind} is {peer / min(times):.2f}× plain Keras, and the target is {TARGETS[kind]}×")
     return faults
 
 
 def check_all(client, folder, given):
-    if not client.submit(sees_a_gpu, **ON_THE_GPU).result() and not given.rehearse:
+    if not client.submit(sees_a_gpu, pure=False).result() and not given.rehearse:
         return ['Keras sees no GPU; install ".[gpu]", or JAX for CUDA with KERAS_BACKEND=jax']
-    client.submit(note_epochs, **ON_THE_GPU).result()
+    client.submit(note_epochs, pure=False).result()
     return [fault for kind in given.kinds for fault in check(client, kind, folder, given)]
 
 
@@ -117,7 +124,12 @@ def main():
     parser.add_argument("--seconds", type=float, default=590, help="when to give up")
     parser.add_argument("--rehearse", action="store_true", help="go on without a GPU")
     given = parser.parse_args()
-    worker = {"n_workers": 1, "threads_per_worker": 1, "resources": {"GPU": 1}}
+    worker = {
+        "n_workers": 1,
+        "threads_per_worker": 1,
+        "memory_limit": 0,
+        "resources": {} if given.rehearse else {"GPU": 1},
+    }
     private = {"host": "127.0.0.1", "protocol": "tls", "security": True, "dashboard_address": "127.0.0.1:0"}
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from topodask.learn.networks.network import as_pairs, weight_arrays
+from topodask.learn.networks.network import as_pairs, copied_weights, fetched
 
 PEER = os.environ.get("TOPODASK_CVNN_PYTHON")
 pytestmark = [
@@ -26,7 +26,7 @@ def test_outputs_and_gradients_are_those_of_the_cvnn_package(new_network, random
     images = keras.Model(model.input, model.get_layer("image").output).predict_on_batch(skies)
     assert model.get_layer("dense1").kernel.shape == (2, 2 * 2 * 64, 64)
     given = {"images": images.view(np.complex64), "targets": targets, "width": 0.125}
-    np.savez(tmp_path / "in.npz", **given, **weight_arrays(model))
+    np.savez(tmp_path / "in.npz", **given, **fetched(copied_weights(model)))
     script = Path(__file__).with_name("cvnn_peer.py")
     subprocess.run([PEER, script, "compare", "in.npz", "out.npz"], check=True, cwd=tmp_path)
     expected = np.load(tmp_path / "out.npz")

@@ -14,7 +14,7 @@ from ..errors import TopodaskError
 from ..files import atomic_path, remove_leftovers
 
 # A large network's state takes longer to write than an epoch takes on a GPU.
-_WORK_PER_WRITE = 10
+_WORK_PER_WRITE = 30
 
 
 def numbered_power(rows: Array, rows_before: int) -> Array:

@@ -241,7 +241,7 @@ def test_every_network_learns_polarization_in_mixed_precision(toy_skies, kind, t
 
 @pytest.mark.slow
 def test_a_frozen_base_stays_as_the_file_has_it(skies, tmp_path):
-    from topodask.learn.networks.network import ResNet, weight_arrays
+    from topodask.learn.networks.network import ResNet, copied_weights, fetched
     from topodask.learn.training.kinds import check_options
 
     settings = TINY | {"width": 0.05, "epochs": 1}
@@ -252,6 +252,6 @@ def test_a_frozen_base_stays_as_the_file_has_it(skies, tmp_path):
         td.train(skies, "resnet", weights=path, checkpoint=tmp_path, **settings | {"width": 0.1})
     td.train(skies, "resnet", weights=path, checkpoint=tmp_path, **settings).save(tmp_path / "model")
     path.unlink()
-    trained = weight_arrays(td.load_model(tmp_path / "model").estimator)
-    for name, array in weight_arrays(base).items():
+    trained = fetched(copied_weights(td.load_model(tmp_path / "model").estimator))
+    for name, array in fetched(copied_weights(base)).items():
         np.testing.assert_array_equal(trained[name], array)

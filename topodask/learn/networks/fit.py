@@ -17,7 +17,7 @@ from ..checkpoint import Checkpoint
 from ..classifier import Design
 from . import architectures
 from .layers import has_gpu
-from .network import as_pairs, predict, set_weights, weight_arrays
+from .network import as_pairs, copied_weights, fetched, predict, set_weights
 from .progress import HISTORY, Progress
 from .saliency import input_gradients, saliency
 from .spool import Spool
@@ -145,11 +145,12 @@ def fit(
         for name, value in zip(HISTORY, entries, strict=True):
             progress.history[name].append(value)
         if progress.best_epoch == progress.epochs:
-            progress.best = weight_arrays(model)
+            progress.best = copied_weights(model)
         checkpoint.save_if_due(lambda: progress.state(variables))
         after_epoch(progress)
     notes.append(f"kept epoch {progress.best_epoch} of {progress.epochs}")
-    set_weights(model, progress.best)
+    best = fetched(progress.best)
+    set_weights(model, best)
     probabilities = np.exp(_log_probabilities(logits, design, spool, parts.scored))
     rows = np.random.default_rng(design.seed).permutation(parts.validation)[:_SALIENCY_SKIES]
     gradients = input_gradients(logits, spool.read(rows), parts.truth[rows], design.settings["batch_size"])
@@ -158,4 +159,4 @@ def fit(
         "saliency": saliency(gradients, architectures.input_scales(design, spectra)),
     }
     checkpoint.remove()
-    return Trained(progress.best | extras, progress.history, notes, probabilities)
+    return Trained(best | extras, progress.history, notes, probabilities)

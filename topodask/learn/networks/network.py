@@ -19,16 +19,21 @@ def as_pairs(alm: Array) -> Singles:
     return np.ascontiguousarray(alm, np.complex64).view(np.float32).reshape(*alm.shape, 2)
 
 
-def predict(model: Any, alm: Array, batch_size: int) -> Singles:
-    """The outputs of a Keras model for complex skies, a batch at a time."""
-    outputs = []
+def in_batches(model: Any, inputs: Any, batch_size: int) -> Singles:
+    """The outputs of a Keras model for an array or a tuple of them."""
+    from keras import tree
+
+    rows = len(tree.flatten(inputs)[0])
+    # A smaller last batch would be compiled again.
+    whole = np.arange(-(-rows // batch_size) * batch_size) % rows
+    padded = tree.map_structure(lambda array: array[whole], inputs)
     with _predicting:
-        for start in range(0, len(alm), batch_size):
-            batch = as_pairs(alm[start : start + batch_size])
-            # Each new shape would be compiled again.
-            padded = np.resize(batch, (batch_size, *batch.shape[1:]))
-            outputs.append(model.predict_on_batch(padded)[: len(batch)])
-    return np.concatenate(outputs)
+        return model.predict(padded, batch_size, verbose=0)[:rows]
+
+
+def predict(model: Any, alm: Array, batch_size: int) -> Singles:
+    """The outputs of a Keras model for complex skies."""
+    return in_batches(model, as_pairs(alm), batch_size)
 
 
 def _named_weights(model: Any) -> dict[str, Any]:
@@ -38,8 +43,15 @@ def _named_weights(model: Any) -> dict[str, Any]:
     }
 
 
-def weight_arrays(model: Any) -> Arrays:
-    return {name: np.array(weight.numpy()) for name, weight in _named_weights(model).items()}
+def copied_weights(model: Any) -> dict[str, Any]:
+    """They stay on the device: to fetch a large network's takes as long as a hundred steps."""
+    from keras import ops
+
+    return {name: ops.copy(weight.value) for name, weight in _named_weights(model).items()}
+
+
+def fetched(weights: dict[str, Any]) -> Arrays:
+    return {name: np.array(weight) for name, weight in weights.items()}
 
 
 def set_weights(model: Any, arrays: Arrays) -> None:

@@ -15,7 +15,7 @@ class Progress:
     history: dict[str, list[float]] = dataclasses.field(
         default_factory=lambda: {name: [] for name in HISTORY}
     )
-    best: Arrays = dataclasses.field(default_factory=dict)  # the weights of the best epoch
+    best: dict[str, Any] = dataclasses.field(default_factory=dict)  # the best epoch's weights, on the device
 
     @property
     def epochs(self) -> int:
