@@ -7,6 +7,7 @@ import xarray as xr
 import topodask as td
 from topodask.cosmology.transfer import transfer_functions
 from topodask.skies import schema
+from topodask.skies.instrument import response
 from topodask.skies.instrument.observe import require_response, response_of
 from topodask.sphere import harmonics
 from topodask.sphere.pixels import pixel_window
@@ -92,12 +93,49 @@ def test_observing_is_lazy_repeatable_and_survives_the_store(toys, tmp_path):
             require_response(stored, expected)
 
 
+@pytest.mark.parametrize("fields", ["T", "TE"])
+def test_past_the_matrices_limit_maps_give_the_same_signal_and_noise(fields, monkeypatch):
+    instrument = td.Instrument(mask=mask(), fwhm_arcmin=300, noise_uk_arcmin=60)
+    coupling, factor = instrument.response(LMAX, fields).matrices(td.Cosmology(), fields)
+    skies = td.simulate({"cover": td.manifold("E18")}, n=150, lmax=LMAX, fields=fields, seed=1)
+    monkeypatch.setattr(response, "MAX_MASKED_SIZE", 10)
+    observed = td.observe(skies, instrument, seed=1)
+    white = scipy.linalg.solve_triangular(factor, real(observed).T - coupling @ real(skies).T, lower=True)
+    for field in np.split(white, len(fields)):
+        assert np.mean(field**2) == pytest.approx(1, abs=0.07)  # four standard errors
+    part = td.observe(skies.isel(sample=[50, 3]), instrument, seed=1)
+    xr.testing.assert_identical(part, observed.isel(sample=[50, 3]))
+
+
+def test_a_mask_at_a_high_lmax_is_that_of_reading_healpys_map():
+    lmax, nside = 120, 256
+    options = {"mask": mask(nside), "fwhm_arcmin": 20}
+    skies = td.simulate({"cover": td.manifold("E18")}, n=1, lmax=lmax, seed=1).compute()
+    values = hp.alm2map(
+        hp.almxfl(skies.alm.values[0], pixel_window(nside, lmax)), nside, fwhm=np.radians(1 / 3)
+    )
+    expected = real(td.read_sky(values, lmax=lmax, unit="uK", **options))
+    # The same seed gives the same sky beyond ℓmax, which healpy's map lacks.
+    whole, beyond = (
+        real(
+            td.observe(
+                skies.assign(alm=skies.alm.copy(data=factor * skies.alm.values)),
+                td.Instrument(**options),
+                seed=1,
+            )
+        )
+        for factor in (1, 0)
+    )
+    np.testing.assert_allclose(whole - beyond, expected, atol=1e-3)
+    assert 0.01 < beyond.std() < 0.1 * expected.std()
+
+
 def test_a_beam_alone_is_divided_out_again(toys):
     xr.testing.assert_identical(td.observe(toys(), td.Instrument(fwhm_arcmin=60), seed=1), toys())
 
 
 def test_limits(toys):
     with pytest.raises(td.InputError, match="at most 100 with a mask"):
-        td.observe(toys(lmax=101), td.Instrument(mask=mask()), seed=1)
+        td.Instrument(mask=mask()).response(101).matrices(td.Cosmology(), "T")
     with pytest.raises(td.InputError, match="noise_uk_arcmin"):
         td.Instrument(noise_uk_arcmin=-1)

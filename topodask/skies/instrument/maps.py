@@ -19,6 +19,18 @@ def cover_sky_seen(
     if response is None or response.mask is None:
         spectra = transfer_functions(cosmology, lmax, fields).spectra()
         return _isotropic(spectra + response.noise_spectra(fields, lmax) if response else spectra, rng)
+    return seen_through_a_mask(None, response, cosmology, fields, lmax, rng)
+
+
+def seen_through_a_mask(
+    alm: Array | None,
+    response: Response,
+    cosmology: Cosmology,
+    fields: str,
+    lmax: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Healpy rows (field, lm). Beyond ℓmax the sky is the covering space's, and so is all of it for None."""
     nside = pixels.nside_of(len(response.weights))
     known = tail_lmax(nside)
     reach = max(known, min(3 * nside, round(_LEAST_TAIL * lmax)))
@@ -28,17 +40,18 @@ def cover_sky_seen(
         transfer_functions(cosmology, known, fields).spectra()[..., ell.clip(max=known)]
         * (known / ell.clip(min=known)) ** 2
     )
-    smooth, even = response.smoothing(fields, reach), response.even_noise(fields, reach)
-    white = even.min(axis=1, keepdims=True)
-    spectra = spectra * smooth * smooth[:, None] + np.eye(len(fields))[..., None] * (even - white)
-    maps = pixels.synthesize(_isotropic(spectra, rng), nside)
-    if (curl := (even - white)[1:]).any():
+    spectra, curl = response.smooth_spectra(spectra if alm is None else spectra * (ell > lmax), fields)
+    smooth = response.smoothing(fields, reach)[:, harmonics.healpy_lm(lmax)[0]]
+    whole = _isotropic(spectra, rng)
+    if alm is not None:
+        whole[:, harmonics.ordering_index(lmax, "ml", stored_lmax=reach)] += alm * smooth
+    maps = pixels.synthesize(whole, nside)
+    if curl.any():
         normals = rng.standard_normal(maps[1:].shape) / np.sqrt(pixels.pixel_area(nside))
         maps[1:] += pixels.filter_b_modes(normals, np.sqrt(curl[0, harmonics.healpy_lm(reach)[0]]))
     if (power := response.pixel_noise(fields)).any():
         maps += np.sqrt(power / pixels.pixel_area(nside)) * rng.standard_normal(maps.shape)
-    alm = pixels.project(response.weigh(maps), lmax)
-    return alm / smooth[:, harmonics.healpy_lm(lmax)[0]]
+    return pixels.project(response.weigh(maps), lmax) / smooth
 
 
 def _isotropic(spectra: Floats, rng: np.random.Generator) -> Array:

@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from numpy.typing import NDArray
 
 from ...aliases import Array
@@ -20,6 +21,7 @@ from ...sphere import harmonics
 from .. import schema
 from ..keys import PackedKeys, scramble
 from .instrument import Instrument
+from .maps import seen_through_a_mask
 from .response import Matrices, Response, describe
 
 
@@ -59,18 +61,23 @@ def observe(
     if not schema.is_ideal(skies):
         raise InputError("these skies were seen through an instrument already; observe ideal ones")
     lmax, fields = schema.lmax_of(skies), schema.fields_of(skies)
-    if (seen := checked_response(instrument, lmax, fields)) is None:
+    if (seen := _response(instrument, lmax, fields)) is None:
         return skies
     cosmology = cosmology or schema.cosmology_of(skies) or Cosmology()
     entries = {"instrument": seen.to_dict(), "observation": {"seed": seed, "cosmology": cosmology.to_dict()}}
 
     alm, keys = schema.lazy_alm(skies), schema.sky_keys(skies, ["noise", seed])
     name, trailing = f"{schema.OBSERVE_TASK}-{tokenize(alm, keys, digest(entries))}", (0,) * (alm.ndim - 1)
-    shared = matrices_task(seen, cosmology, fields)
+    shared: GraphNode
+    work: Callable[..., Array]
+    if seen.has_matrices(fields):
+        shared, work = matrices_task(seen, cosmology, fields), _observe_block
+    else:
+        shared, work = DataNode(f"instrument-{name}", (seen, cosmology, fields)), _observe_by_maps
     tasks: dict[Any, Any] = {shared.key: shared}
     for number, (first, last) in enumerate(itertools.pairwise(np.cumsum((0, *alm.chunks[0])))):
         key, block = (name, number, *trailing), TaskRef((alm.name, number, *trailing))
-        tasks[key] = Task(key, _observe_block, block, shared.ref(), PackedKeys.pack(keys[first:last]))
+        tasks[key] = Task(key, work, block, shared.ref(), PackedKeys.pack(keys[first:last]))
     graph = schema.layered(name, tasks, alm)
     observed = da.Array(graph, name, alm.chunks, meta=alm)
     provenance = schema.along_sample(schema.amend_provenance(skies, lambda _: entries))
@@ -80,12 +87,16 @@ def observe(
     return schema.vouched(result, schema.as_described(skies))
 
 
-def checked_response(instrument: Instrument | Response, lmax: int, fields: str) -> Response | None:
+def _response(instrument: Instrument | Response, lmax: int, fields: str) -> Response | None:
     """A user's `instrument`, worked out for such skies. None if it changes nothing."""
     if not isinstance(instrument, Instrument | Response):
         raise InputError(f"instrument must be an Instrument, not {instrument!r:.60}")
-    response = instrument.response(lmax, fields) if isinstance(instrument, Instrument) else instrument
-    if response:
+    return instrument.response(lmax, fields) if isinstance(instrument, Instrument) else instrument
+
+
+def checked_response(instrument: Instrument | Response, lmax: int, fields: str) -> Response | None:
+    """The same, for work that needs its matrices."""
+    if response := _response(instrument, lmax, fields):
         response.check(fields)
     return response
 
@@ -102,11 +113,25 @@ def response_matrices(response: Response, cosmology: Cosmology, fields: str) -> 
     return response.matrices(cosmology, fields)
 
 
+def _generators(keys: PackedKeys) -> Iterator[np.random.Generator]:
+    return (np.random.Generator(np.random.Philox(key=key)) for key in scramble(keys.unpack()))
+
+
+def _observe_by_maps(
+    alm: Array, model: tuple[Response, Cosmology, str], keys: PackedKeys
+) -> NDArray[np.complex64]:
+    lmax, skies = model[0].lmax, alm.reshape(len(alm), -1, alm.shape[-1])
+    seen = [
+        seen_through_a_mask(sky, *model, lmax, rng) for sky, rng in zip(skies, _generators(keys), strict=True)
+    ]
+    return np.array(seen, np.complex64).reshape(alm.shape)
+
+
 def _observe_block(alm: Array, matrices: Matrices, keys: PackedKeys) -> NDArray[np.complex64]:
     real = harmonics.to_real(alm)
     normals = np.empty((len(real), real[0].size), np.float32)
-    for row, key in zip(normals, scramble(keys.unpack()), strict=True):
-        np.random.Generator(np.random.Philox(key=key)).standard_normal(out=row, dtype=np.float32)
+    for row, rng in zip(normals, _generators(keys), strict=True):
+        rng.standard_normal(out=row, dtype=np.float32)
     return harmonics.from_real(
         Response.apply(matrices, real.reshape(normals.shape), normals).reshape(real.shape)
     )

@@ -168,6 +168,18 @@ class Response:
         exposure = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
         return (white[_field_of_each_map(fields)] + self.uneven_noise(fields)) * exposure
 
+    def smooth_spectra(self, sky_spectra: Floats, fields: str) -> tuple[Floats, Floats]:
+        """Of what is smooth over a pixel: a sky through the beam, and the noise above its lowest level.
+
+        The second is that noise's B, as (1 or 0, ℓ). It has as much B as E, and a mask turns some into E.
+        """
+        reach = sky_spectra.shape[-1] - 1
+        smooth, even = self.smoothing(fields, reach), self.even_noise(fields, reach)
+        coloured = even - even.min(axis=1, keepdims=True)
+        return sky_spectra * smooth * smooth[:, None] + np.eye(len(fields))[..., None] * coloured, coloured[
+            1:
+        ]
+
     def noise_spectra(self, fields: str, lmax: int) -> Array:
         """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0).
 
@@ -180,12 +192,16 @@ class Response:
             power += [[quietest[_field_of_each_map(fields) == place].min()] for place in range(len(fields))]
         return np.eye(len(fields))[..., None] * (power / self.smoothing(fields)[:, : lmax + 1] ** 2)
 
+    def has_matrices(self, fields: str) -> bool:
+        """Whether they are small enough to be built."""
+        return not self.mask or self.lmax <= _most_masked_lmax(fields)
+
     def check(self, fields: str) -> None:
         """Refuse a mask whose matrices would be too large."""
-        limit = math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
-        if self.mask and self.lmax > limit:
+        if not self.has_matrices(fields):
             raise InputError(
-                f"lmax must be at most {limit} with a mask and fields={fields!r}, not {self.lmax}"
+                f"lmax must be at most {_most_masked_lmax(fields)} with a mask and fields={fields!r},"
+                f" not {self.lmax}"
             )
 
     def require_uncut(self, lmax: int) -> None:
@@ -217,6 +233,10 @@ class Response:
         if coupling is None:
             return real + normals * noise_factor
         return real @ coupling.T + normals @ noise_factor.T
+
+
+def _most_masked_lmax(fields: str) -> int:
+    return math.isqrt(MAX_MASKED_SIZE // len(fields) + harmonics.LMIN**2) - 1
 
 
 def _weights(mask: bytes) -> Array:
@@ -279,19 +299,14 @@ def _pixel_covariance(response: Response, cosmology: Cosmology, fields: str) -> 
     """m → Ω_pixel V m, where V is the covariance between pixels of the noise and the sky beyond ℓmax."""
     nside = pixels.nside_of(len(response.weights))
     reach = tail_lmax(nside)
-    smooth, even = response.smoothing(fields, reach), response.even_noise(fields, reach)
-    spectra = transfer_functions(cosmology, reach, fields).spectra() * smooth * smooth[:, None]
-    spectra[..., : response.lmax + 1] = 0
-    # What a spectrum has above its lowest level is smooth over a pixel, as the sky is.
-    white = even.min(axis=1, keepdims=True)
-    spectra += np.eye(len(fields))[..., None] * (even - white)
+    beyond = transfer_functions(cosmology, reach, fields).spectra() * (np.arange(reach + 1) > response.lmax)
     ell = harmonics.healpy_lm(reach)[0]
-    correlated, curl = spectra[..., ell], (even - white)[1:, ell]
+    correlated, curl = (each[..., ell] for each in response.smooth_spectra(beyond, fields))
     noise = response.pixel_noise(fields)
 
     def scatter(maps: Array) -> Array:
         scattered = pixels.synthesize((correlated * pixels.project(maps, reach)).sum(axis=1), nside)
-        if curl.any():  # noise has as much B as E, and a mask turns some of that into E
+        if curl.any():
             scattered[1:] += pixels.filter_b_modes(maps[1:], curl[0])
         return scattered + noise * maps
 
