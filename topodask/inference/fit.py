@@ -27,8 +27,13 @@ _MOST_SUMMED_LMAX = 30
 
 
 def hypotheses_of(origins: Iterable[Origin], skies: xr.Dataset, lmax: int) -> list[Hypothesis]:
-    """That skies with the fields and the instrument of `skies` come from each simulated one of `origins`."""
-    fields, response, hypotheses = schema.fields_of(skies), response_of(skies), []
+    """That skies with the fields and the instrument of `skies` come from each simulated one of `origins`.
+
+    There are none for a mask that has no matrices, since each would take hundreds of maps.
+    """
+    fields, response, hypotheses = schema.fields_of(skies), response_of(skies), list[Hypothesis]()
+    if response and not response.has_matrices(fields):
+        return hypotheses
     for origin in origins:
         if space := origin.manifold:
             is_summed = origin.record.get("method") == "modes" and not space.is_cover

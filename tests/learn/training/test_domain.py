@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import topodask as td
+from topodask.skies.instrument import response
 
 LMAX = 6
 CLASSES = {"torus": td.manifold("E1", L=0.1), "cover": td.manifold("E18")}
@@ -105,6 +106,16 @@ def test_a_class_of_several_manifolds_or_of_few_skies_is_no_excuse(sizes, n, in_
         with pytest.raises(td.InputError, match="none of the model's classes"):
             model.predict(real * factor)
     assert model.predict(td.as_skies(simulated(2, classes, 400).alm.values), allow=None).size == 800
+
+
+def test_a_mask_past_the_matrices_limit_is_tested_on_the_training_skies_own_spectra(monkeypatch):
+    monkeypatch.setattr(response, "MAX_MASKED_SIZE", 10)
+    instrument = td.Instrument(mask=np.arange(12 * 32**2) > 2000)
+    skies = td.observe(td.rotate(simulated(1), seed=1), instrument, seed=1).compute()
+    model, few = forest(skies), skies.isel(sample=[0, -1])
+    assert model.predict(few).sizes["sample"] == 2
+    with pytest.raises(td.InputError, match="look like mK"):
+        model.predict(few.assign(alm=few.alm.copy(data=few.alm.values / 1000)))
 
 
 def test_a_few_rotated_skies_or_equal_angles_leave_a_model_aligned(real):

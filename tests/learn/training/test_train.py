@@ -347,3 +347,11 @@ def test_class_names_stay_text_in_jupyter(skies):
     page = td.train(named, "forest", n_estimators=1)._repr_html_()
     assert "&lt;b&gt;é&lt;/b&gt;" in page
     assert "<b>" not in page
+
+
+def test_scikit_learns_form_of_a_forest_is_refused_where_it_would_not_fit(skies, monkeypatch):
+    model = td.train(skies, "forest", n_estimators=3)
+    monkeypatch.setattr("topodask.learn.training.model.own_capacity", lambda: Capacity(1, 1, memory=20))
+    with pytest.raises(td.InputError, match="predictions do not need it"):
+        _ = model.estimator
+    assert model.predict(skies).sizes == skies.label.sizes

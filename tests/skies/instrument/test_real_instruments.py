@@ -197,6 +197,12 @@ def test_what_cannot_be_used_is_refused(options, message):
         response(**options)
 
 
+def test_an_archive_of_arrays_is_no_beam(tmp_path):
+    np.savez(tmp_path / "beam.npz", beam=BEAM)
+    with pytest.raises(td.InputError, match=r"beam: .*save it as \.npy"):
+        response(beam=tmp_path / "beam.npz")
+
+
 def test_a_map_and_its_variances_have_one_resolution():
     (_, maps), *_ = healpys_skies(1, 64)
     with pytest.raises(td.InputError, match="must be the map's, 64, not 32"):

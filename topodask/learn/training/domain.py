@@ -146,9 +146,11 @@ def _is_better_simulated(job: Job, number: int, origins: list[Origin], spectra: 
         return False
     if len({origin.manifold for origin in origins}) == 1 and len(spectra) >= _FEWEST_FOR_AN_ENVELOPE:
         return False
+    if not (hypotheses := hypotheses_of(origins, job.skies, job.design.lmax)):
+        return False
     if schema.as_described(job.skies)[job.truth == number].all():
         return True
-    test = FitTest(hypotheses_of(origins, job.skies, job.design.lmax), [], len(spectra), "")
+    test = FitTest(hypotheses, [], len(spectra), "")
     return not len(dask.delayed(test.misfits)(spectra).compute())
 
 
