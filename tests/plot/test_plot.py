@@ -67,7 +67,7 @@ def arguments(tmp_path_factory):
         "covariance": [
             (td.manifold("E3", Lx=0.912345, Lz=0.812345, beta=77.7, observer=(0.123456, 0.2, 0.3)),)
         ],
-        "coverage": [({LONG: td.train(twelve, "forest", target="L", n_estimators=5)},)],
+        "coverage": [({LONG: td.train(many(50), "forest", target="L", n_estimators=5)},)],
         "distances": [(found,)],
         "divergence": [(CUBE, [0.8, 1, 1.1])],
         "domain": [

@@ -48,7 +48,8 @@ class Density:
     shape: Floats  # the blur, in widths of a box; the power; and the share of doubt
 
     @classmethod
-    def of_training(cls, values: Floats, boxes: Integers) -> Self:
+    def of_training(cls, values: Floats, boxes: Integers, trained: Array | bool = True) -> Self:
+        """All `values` give the prior. The boxes hold only those that the classifier was `trained` on."""
         ranges = []
         for distinct in map(np.unique, values.T):
             margin = np.ptp(distinct) * min(1 / (len(distinct) - 1), _MOST_MARGIN)
@@ -56,11 +57,12 @@ class Density:
                 (max(distinct[0] - margin, 0 if distinct[0] >= 0 else -np.inf), distinct[-1] + margin)
             )
         edges = np.array([np.linspace(*own, CELLS_A_SIDE[len(ranges)] + 1) for own in ranges])
-        counts = np.array([np.histogramdd(values[boxes == box], edges)[0] for box in range(boxes.max() + 1)])
+        members = ((boxes == box) & trained for box in range(boxes.max() + 1))
+        counts = np.array([np.histogramdd(values[own], edges)[0] for own in members])
         # The more distinct values there are, and the more they crowd, the less they are smoothed.
         spreads = np.ptp(np.quantile(values, [0.1, 0.9], axis=0), axis=0) / (edges[:, 1] - edges[:, 0])
         share = len(np.unique(values, axis=0)) ** (-1 / (len(edges) + 1)) / len(edges)
-        prior = gaussian_filter(counts.sum(axis=0), share * spreads).ravel() + _TINY
+        prior = gaussian_filter(np.histogramdd(values, edges)[0], share * spreads).ravel() + _TINY
         return cls(edges, counts.reshape(len(counts), -1), prior / prior.sum(), np.array([1.0, 1.0, 0.01]))
 
     def to_arrays(self) -> Arrays:

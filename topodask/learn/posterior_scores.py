@@ -35,7 +35,7 @@ class PosteriorScores:
 
     Examples
     --------
-    >>> cubes = td.draw_manifolds({"name": "E1", "L": {"uniform": [0.3, 0.6]}, "draws": 12}, seed=1)
+    >>> cubes = td.draw_manifolds({"name": "E1", "L": {"uniform": [0.3, 0.6]}, "draws": 50}, seed=1)
     >>> skies = td.simulate({"cubes": cubes}, n=600, lmax=4, seed=1)
     >>> model = td.train(skies, "forest", target="L", n_estimators=20)
     >>> model.scores.coverage[0.95] > 0.8
@@ -96,7 +96,7 @@ def score_posterior(
     log_posterior, log_prior = (
         float(np.log(each[cells >= 0] / density.cell_volume).mean()) for each in (own, density.prior[cells])
     )
-    errors = np.sqrt(np.mean((np.transpose(centres) - values) ** 2, axis=0))
+    errors = np.sqrt(np.mean((np.transpose(centres) - values)[cells >= 0] ** 2, axis=0))
     return PosteriorScores(
         len(cells),
         len(np.unique(parents)),

@@ -1,11 +1,11 @@
 """A user's scikit-learn classifier, on the trees' features. skops stores it, and runs no pickle."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..aliases import Array, Arrays
+from ..aliases import Array, Arrays, Record
 from ..errors import InputError
 from .classifier import Design, Importance
 from .features import OnFeatures
@@ -25,18 +25,28 @@ _TRUSTED = {
 }
 
 
-def fitted(estimator: Any, blocks: list[Array], truth: Array, design: Design) -> tuple[Any, Array]:
+def _adapted(settings: Record, classes: Sequence[str], seed: int) -> Record:
+    """The settings that must change, by their names in a classifier or in any of its parts."""
+    numbers, changes = {name: number for number, name in enumerate(classes)}, dict[str, Any]()
+    for name, value in settings.items():
+        if name.endswith("random_state") and value is None:
+            changes[name] = seed
+        elif name.endswith("decision_function_shape"):
+            changes[name] = "ovr"  # the margins of three pairs would pass for those of three classes
+        elif name.endswith("class_weight") and isinstance(value, dict):
+            changes[name] = {numbers.get(label, label): weight for label, weight in value.items()}
+    return changes
+
+
+def fitted(
+    estimator: Any, blocks: list[Array], truth: Array, classes: Sequence[str], design: Design
+) -> tuple[Any, Array]:
     """A fitted copy, and its columns. Constant ones, such as Im a_ℓ0, would make a covariance singular."""
     from sklearn.base import clone
 
     columns = np.flatnonzero(np.any([(block != blocks[0][0]).any(axis=0) for block in blocks], axis=0))
     estimator = clone(estimator)
-    unseeded = [
-        name
-        for name, value in estimator.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-    estimator.set_params(**dict.fromkeys(unseeded, design.library_seed))
+    estimator.set_params(**_adapted(estimator.get_params(), classes, design.library_seed))
     # Datasets are sorted by class, and some classifiers hold out or visit rows in the order given.
     order = np.random.default_rng(design.seed).permutation(len(truth))
     values = np.concatenate([block[:, columns] for block in blocks])[order]

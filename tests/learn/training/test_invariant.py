@@ -76,11 +76,14 @@ def test_skies_that_lost_their_angles_are_noted(skies):
     assert "lack their angles" in td.train(bare, "invariant").notes[0]
 
 
-def test_masked_skies_that_were_not_rotated_get_no_templates():
+@pytest.mark.parametrize(
+    "angles", [(0, 0, 0), [(0, 0, 0), (1, 2, 3)] * 80, np.outer(np.linspace(0, 2 * np.pi, 160), [1, 0, 0])]
+)
+def test_masked_skies_that_were_not_rotated_at_random_get_no_templates(angles):
     skies = td.simulate(
         {"torus": td.manifold("E1", L=0.3), "cover": td.manifold("E18")}, n=80, lmax=6, seed=1
     )
-    masked = td.observe(skies, td.Instrument(mask=np.arange(768) > 100), seed=1)
+    masked = td.observe(td.rotate(skies, angles=angles), td.Instrument(mask=np.arange(768) > 100), seed=1)
     with pytest.raises(td.InputError, match="would learn the mask"):
         td.train(masked, "invariant")
     model = td.train(masked, "forest", features="invariant", n_estimators=5)

@@ -147,6 +147,14 @@ def test_an_import_path_gives_the_code_that_the_file_holds_now(as_file, tmp_path
         assert value == own_model(f"{file if as_file else file.stem}:model").model.C
 
 
+def test_margins_of_pairs_and_weights_by_name_give_the_classifiers_own_labels():
+    three = td.simulate(CLASSES | {"small": td.manifold("E1", L=0.1)}, n=60, lmax=4, seed=1)
+    by_number = td.train(three, make_pipeline(StandardScaler(), SVC(class_weight={0: 1, 1: 3, 2: 1})))
+    given = SVC(decision_function_shape="ovo", class_weight={"cover": 3, "torus": 1, "small": 1})
+    by_name = td.train(three, make_pipeline(StandardScaler(), given))
+    np.testing.assert_array_equal(by_name.predict_proba(three), by_number.predict_proba(three))
+
+
 @pytest.mark.parametrize(
     ("given", "options", "message"),
     [

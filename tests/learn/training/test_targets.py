@@ -13,7 +13,7 @@ from topodask.cli import main
 from topodask.learn.density import Density, boxes_of
 from topodask.learn.posterior_scores import score_posterior
 
-COVER = td.manifold("E18")
+COVER, GRID = td.manifold("E18"), [td.manifold("E1", L=L) for L in np.linspace(0.5, 1, 50)]
 
 
 def cubes(count, draws, seed, lmax=5):
@@ -70,6 +70,7 @@ def test_a_sky_that_says_nothing_gets_the_training_prior_however_few_the_boxes(c
     scores = score_posterior(
         density, np.full((2, count), 1 / count), np.array([[0.5], [3]]), np.arange(2), "L"
     )
+    assert scores.rms_error["L"] == pytest.approx(values.mean() - 0.5, abs=0.02)
     assert (scores.outside, scores.coverage[0.99], np.isfinite(scores.log_posterior)) == (1, 0.5, True)
     assert Density.of_training(np.array([[0.01], [0.9]]), np.arange(2)).edges.min() == 0
 
@@ -91,8 +92,19 @@ def test_a_posterior_for_rotated_cubes_covers_and_nears_the_exact_one():
         assert scores.coverage[level] == pytest.approx(level, abs=3 * (level * (1 - level) / 600) ** 0.5)
 
 
+def test_a_posterior_is_calibrated_and_scored_on_values_that_it_was_not_trained_on():
+    skies = cubes(600, 50, 1, lmax=3)
+    model, sizes = td.train(skies, "forest", target="L", n_estimators=5), td.parameters(skies).L.values
+    is_tested, is_seen = (
+        np.isin(skies.parent, each) for each in (model.classifier.test_parents, model.classifier.seen_parents)
+    )
+    assert len(set(sizes[is_tested])) == 5
+    assert not set(sizes[is_tested]) & set(sizes[is_seen])
+    assert model.density.counts.sum() == model.classifier.training_rows == 480
+
+
 def test_a_posterior_over_two_parameters_is_saved_and_printed(tmp_path):
-    prior = {"name": "E1", "Lx": {"uniform": [0.4, 0.6]}, "Ly": 1, "Lz": {"uniform": [0.4, 0.6]}, "draws": 40}
+    prior = {"name": "E1", "Lx": {"uniform": [0.4, 0.6]}, "Ly": 1, "Lz": {"uniform": [0.4, 0.6]}, "draws": 80}
     skies = td.simulate({"boxes": td.draw_manifolds(prior, seed=1)}, n=6000, lmax=4, seed=1)
     model = td.train(
         skies, "sklearn.discriminant_analysis:QuadraticDiscriminantAnalysis", target=["Lx", "Lz"], boxes=9
@@ -126,9 +138,11 @@ def test_a_posterior_over_two_parameters_is_saved_and_printed(tmp_path):
         ({"cube": td.manifold("E1", L=0.5)}, {}, "the same for all"),
         ({"cube": td.manifold("E1", L=0.5)}, {"target": "size"}, "unknown 'size'"),
         ({"cube": td.manifold("E1", L=0.5)}, {"target": []}, "from 1 to 4"),
-        ({"cubes": [td.manifold("E1", L=L) for L in (0.5, 0.6)]}, {"split": "row"}, "too narrow"),
+        ({"cubes": GRID[:2]}, {}, "only two values"),
+        ({"cubes": GRID[:49]}, {}, "at least 50 different values, not 49"),
+        ({"cubes": GRID}, {"split": "Row"}, "too narrow"),
     ],
 )
 def test_a_bad_target_is_refused(classes, options, message):
     with pytest.raises(td.InputError, match=message):
-        td.train(td.simulate(classes, n=20, lmax=3, seed=1), "forest", **{"target": "L"} | options)
+        td.train(td.simulate(classes, n=50, lmax=3, seed=1), "forest", **{"target": "L"} | options)

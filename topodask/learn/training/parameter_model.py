@@ -47,13 +47,13 @@ class ParameterModel:
     targets
         The parameters' names. Their prior is that of the training skies.
     scores
-        The `PosteriorScores` on its held-out parents.
+        The `PosteriorScores` on its held-out skies.
     classifier
         The `Model` that tells boxes of the parameters apart.
 
     Examples
     --------
-    >>> cubes = td.draw_manifolds({"name": "E1", "L": {"uniform": [0.3, 0.6]}, "draws": 12}, seed=1)
+    >>> cubes = td.draw_manifolds({"name": "E1", "L": {"uniform": [0.3, 0.6]}, "draws": 50}, seed=1)
     >>> skies = td.simulate({"cubes": cubes}, n=600, lmax=4, seed=1)
     >>> model = td.train(skies, "forest", target="L", n_estimators=20)
     >>> model.posterior(model.held_out(skies)).density.dims
@@ -64,6 +64,11 @@ class ParameterModel:
     scores: PosteriorScores
     classifier: Model
     density: Density
+
+    @property
+    def notes(self) -> list[str]:
+        """As `Model.notes`."""
+        return self.classifier.notes
 
     def posterior(self, skies: xr.Dataset, *, allow: str | Iterable[str] = ()) -> xr.Dataset:
         """Each sky's posterior. `skies` and `allow` are as in `Model.predict_proba`.

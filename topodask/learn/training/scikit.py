@@ -16,7 +16,7 @@ def classifier(job: Job) -> Fit:
     blocks = list(job.hold(features.values).to_delayed().ravel())
     with dask.annotate(resources=resources):
         own = dask.delayed(job.own, traverse=False)
-        training = task("train-classifier", fitted, own, blocks, features.rows.truth, job.design)
+        training = task("train-classifier", fitted, own, blocks, features.rows.truth, job.classes, job.design)
     estimator, columns = compute_with_model(training)
     notes = [] if hasattr(estimator, "predict_proba") else [_UNCALIBRATED]
     return features.fit({"columns": columns}, *notes)._replace(estimator=estimator)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...aliases import Integers
+from ...aliases import Floats, Integers
 from ...errors import InputError
 from ...skies import schema
 from ...skies.keys import factorize
 from ...skies.origins import origins_of
+from ...sphere.rotation import rotate_real
 from ..splits import shuffled_ranks
 from ..templates import FOLDS, require_enough_parents
 from .job import Job
@@ -22,6 +23,7 @@ _MOST_TEMPLATES = 16  # a class
 # The share of each class's parents that is scanned, and the most: to calibrate, and to train trees.
 _SCANNED_TO_CALIBRATE = 0.2, 500
 _SCANNED_FOR_TREES = 0.5, 2000
+_ANGLES_TESTED, _RARE_CHI_SQUARE = 2000, 100  # uniform angles pass it but for a chance of 6e-11
 
 
 class TemplateRows(NamedTuple):
@@ -34,11 +36,18 @@ class TemplateRows(NamedTuple):
 
 
 def can_be_turned_back(job: Job) -> bool:
-    """Whether aligned skies show the manifold alone. A mask must then lie another way on each."""
+    """Whether aligned skies show the manifold alone. A mask must then lie every way equally often."""
     if not schema.is_masked(job.skies):
         return True
     angles = schema.angles_of(job.skies)
-    return all(len(np.unique(angles[job.truth == index], axis=0)) > 1 for index in range(len(job.classes)))
+    return all(_are_uniform(angles[job.truth == index]) for index in range(len(job.classes)))
+
+
+def _are_uniform(angles: Floats) -> bool:
+    """If they are, the mean of n of Wigner's matrices D² has 5n |mean|² ~ χ² with 25 degrees of freedom."""
+    sample = np.random.default_rng(0).permutation(angles)[:_ANGLES_TESTED]
+    mean = rotate_real(np.tile(np.eye(5), (len(sample), 1, 1)), sample).mean(axis=0)
+    return bool(5 * len(sample) * np.sum(mean**2) < _RARE_CHI_SQUARE)
 
 
 def template_rows(job: Job) -> TemplateRows:

@@ -21,7 +21,7 @@ def train(
     seed: int = 0,
     lmax: int | None = None,
     backend: str | None = None,
-    split: str = "parent",
+    split: str | None = None,
     test_fraction: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     **settings: Any,
@@ -46,7 +46,7 @@ def train(
         "scikit-learn" grows a forest on unbinned features, far more slowly.
     split
         "parent"; "manifold", which holds out whole manifolds of a class that has several; or "row", which
-        leaks on purpose.
+        leaks on purpose. The default is "parent", and "manifold" with a `target`.
     test_fraction
         The share held out: by default 0.2, and 0.1 for a network, which takes as much again for validation.
     checkpoint
@@ -71,7 +71,7 @@ def train(
         "seed": seed,
         "lmax": lmax,
         "backend": backend,
-        "split": split,
+        "split": ("parent" if target is None else "manifold") if split is None else split,
         "checkpoint": checkpoint,
     }
     general["test_fraction"] = test_fraction
