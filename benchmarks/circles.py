@@ -3,7 +3,8 @@
 cover       the p-values of skies of the covering space, for any --motions
 slabs       injected slabs: where they come back, and how strongly
 cubes       injected cubes at the limit: how often they are excluded
-twisted     twisted slabs, beside the classical statistic
+twisted     twisted slabs: where they come back, and how strongly
+classical   the same with their p-values, beside the classical statistic
 off-axis    E3 and E7, on the motions around the truth
 exclusions  each turn and the mirror, seen from off the axis: how often the grid's nearest point is excluded
 shards      the time of `all`, from so many of its shards
@@ -36,7 +37,7 @@ from topodask.inference.circles.shards import Layout, Shard, peaks_in
 from topodask.inference.circles.translations import translation_scan
 
 RADII = np.radians(np.arange(10, 80, 0.4))  # of the classical search
-CUBE = 0.995
+CUBE, TWIST = 0.995, 73
 OFF_AXIS = (
     td.manifold("E3", Lx=1.1, Lz=0.55, observer=(0.25, 0.15, 0)),
     td.manifold("E7", LAx=0.7, L1y=1.3, L2z=1.1, observer=(0, 0.2, 0)),
@@ -139,36 +140,42 @@ def shard_with(layout, direction):
 
 
 def twisted(skies, count, rng):
-    """Both search the shard that holds the truth. Their p-values are those of a whole search."""
-    layout, twist, times = Layout(skies.lmax, False), np.radians(73), np.zeros(2)
+    """Yields each sky, the shard that holds the truth, its highest peak, and the CPU time of its search."""
+    layout = Layout(skies.lmax, False)
+    for distance in (0.5113, 0.7711, 0.9713):
+        for own in skies.slabs(distance, np.radians(TWIST), count, rng):
+            sky, turn = skies.read_turned(own, rng)
+            shard, (matcher, white) = shard_with(layout, turn[None, :, 2]), whitened(sky)
+            slab = td.manifold("E16", L=distance, twist=TWIST)
+            truth, start = matcher(white, motions_of(slab, COSMOLOGY).turned(turn)), time.process_time()
+            best = peaks_in(layout.search(matcher, white, shard)).take([0])
+            seconds = time.process_time() - start
+            print(
+                f"d {distance}: at the truth {truth.significance[0]:4.1f}σ of {truth.expected[0]:4.1f};"
+                f" best {best.significance[0]:4.1f}σ, off by {best.motions.distances[0] - distance:+.4f},"
+                f" {degrees(best.motions.directions[0], turn[:, 2]):.2f}°"
+                f" and a twist of {np.degrees(best.motions.twists[0]) - TWIST:+.2f}°; {seconds:.1f} CPU s",
+                flush=True,
+            )
+            yield sky, shard, best.significance[0], seconds
+
+
+def beside_the_classical(skies, count, rng):
+    """Both search one shard. Their p-values are those of a whole search."""
+    layout, times = Layout(skies.lmax, False), np.zeros(2)
     calibration = plan_circles(skies.read()).calibration
     maxima = ShardedSearch(calibration, layout, None, "", lambda *_: None).simulated_maxima()
     numbers = np.linspace(0, len(layout) - 1, 32).astype(int)
     null = np.array([classical(skies.read(), np.vstack(layout.shard(n).directions)) for n in numbers])
     mean, deviation = (np.polyval(np.polyfit(RADII, each, 4), RADII) for each in (null.mean(0), null.std(0)))
-    for distance in (0.5113, 0.7711, 0.9713):
-        for own in skies.slabs(distance, twist, count, rng):
-            sky, turn = skies.read_turned(own, rng)
-            shard = shard_with(layout, turn[None, :, 2])
-            (matcher, white), start = whitened(sky), time.process_time()
-            best, middle = peaks_in(layout.search(matcher, white, shard)).take([0]), time.process_time()
-            highest = classical(sky, np.vstack(shard.directions))
-            times += middle - start, time.process_time() - middle
-            theirs = p_value(
-                ((highest - mean) / deviation).max(), ((null - mean) / deviation).max(1), len(layout)
-            )
-            truth = matcher(
-                white, motions_of(td.manifold("E16", L=distance, twist=73), COSMOLOGY).turned(turn)
-            )
-            print(
-                f"d {distance}: at the truth {truth.significance[0]:4.1f}σ of {truth.expected[0]:4.1f};"
-                f" best {best.significance[0]:4.1f}σ, off by {best.motions.distances[0] - distance:+.4f},"
-                f" {degrees(best.motions.directions[0], turn[:, 2]):.2f}°"
-                f" and a twist of {np.degrees(best.motions.twists[0] - twist):+.2f}°;"
-                f" p = {p_value(best.significance[0] ** 2, maxima**2, len(layout)):.2g},"
-                f" classical {theirs:.2g}",
-                flush=True,
-            )
+    for sky, shard, best, seconds in twisted(skies, count, rng):
+        start = time.process_time()
+        highest = classical(sky, np.vstack(shard.directions))
+        times += seconds, time.process_time() - start
+        theirs = p_value(
+            ((highest - mean) / deviation).max(), ((null - mean) / deviation).max(1), len(layout)
+        )
+        print(f"    p = {p_value(best**2, maxima**2, len(layout)):.2g}, classical {theirs:.2g}")
     print("CPU s a shard: {:.2f}, classical {:.2f}".format(*times / 3 / count))
 
 
@@ -249,7 +256,8 @@ if __name__ == "__main__":
         "cover": cover,
         "slabs": plain_slabs,
         "cubes": cubes,
-        "twisted": twisted,
+        "twisted": lambda *arguments: list(twisted(*arguments)),
+        "classical": beside_the_classical,
         "off-axis": off_axis,
         "exclusions": exclusions,
         "shards": shards,
