@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 # `make install NETWORKS=gpu` in a new environment takes TensorFlow's CUDA build.
 NETWORKS ?= networks
@@ -13,8 +13,8 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "topodask needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	@$(VENV)/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 14) and "topodask needs Python 3.14, and $(VENV) has an older one: delete that folder")'
 	$(VENV)/bin/python -m pip install --constraint constraints.txt --editable '.[$(NETWORKS),dev,docs]'
 	touch $@
 

@@ -18,10 +18,6 @@ def ranges(lines):
     return {canonicalize_name(each.name): each.specifier for each in map(Requirement, lines)}
 
 
-def caps(libraries):
-    return {(name, str(bound)) for name in libraries for bound in libraries[name] if bound.operator == "<"}
-
-
 DECLARED = ranges(PROJECT["dependencies"] + PROJECT["optional-dependencies"]["networks"])
 
 
@@ -50,6 +46,7 @@ def test_each_library_has_a_floor_and_a_pin_in_its_range():
         assert ">=" in str(allowed), name
 
 
-def test_conda_has_the_same_caps():
-    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-    assert caps(ranges(line for line in listed if "<" in line)) == caps(DECLARED)
+def test_all_ask_for_one_python():
+    python = (ROOT / ".python-version").read_text().strip()
+    assert PROJECT["requires-python"] == f">={python}"
+    assert f"python={python}" in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]

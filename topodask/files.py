@@ -1,7 +1,6 @@
 """Writing files safely."""
 
 import contextlib
-import csv
 import fcntl
 import hashlib
 import json
@@ -155,11 +154,7 @@ def csv_text(table: "pd.DataFrame", **to_csv_options: Any) -> str:
         if dtype.kind == "O":
             cells = safe.iloc[:, place].astype(object)
             safe.isetitem(place, cells.map(_as_text))
-    text: str = safe.to_csv(**to_csv_options)
-    if "\r" in text:
-        # Before Python 3.13 a carriage return is not quoted, so what follows it would start a row.
-        text = safe.to_csv(**{"quoting": csv.QUOTE_NONNUMERIC, **to_csv_options})
-    return text
+    return str(safe.to_csv(**to_csv_options))
 
 
 def _as_text(cell: Any) -> Any:

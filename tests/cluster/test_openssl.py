@@ -1,4 +1,4 @@
-"""These fail without topodask.cluster.openssl only on a recent OpenSSL, which .ci/versions has."""
+"""These fail without topodask.cluster.openssl only on a recent OpenSSL, which .ci/conda has."""
 
 import contextlib
 import os

@@ -105,7 +105,7 @@ def _cls(score: Floats, cover: Floats, own: Floats) -> Floats:
     the tails, where both counts are nearly zero, that is the only limit that the simulations give.
     """
     thresholds, places = np.unique(np.concatenate([score, cover]), return_inverse=True)
-    own_count, cover_count = (np.searchsorted(each, thresholds, side="right") for each in (own, cover))
+    own_count, cover_count = (_below(each[:, None], thresholds[:, None])[:, 0] for each in (own, cover))
     own_lower, own_upper = _share_limits(own_count, len(own))
     cover_lower, cover_upper = _share_limits(cover_count, len(cover))
     with np.errstate(divide="ignore"):

@@ -66,4 +66,4 @@ class PackedKeys:
         return cls(steps[starts], np.diff(starts, append=len(keys)))
 
     def unpack(self) -> Keys:
-        return np.cumsum(np.repeat(self.steps, self.counts))
+        return np.cumsum(np.repeat(self.steps, self.counts), dtype=np.uint64)

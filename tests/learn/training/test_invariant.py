@@ -4,7 +4,10 @@ import xarray as xr
 
 import topodask as td
 
-MODELS = {"invariant": {}, "xgboost": {"features": "invariant", "n_estimators": 20, "max_bin": 32}}
+MODELS = {
+    "invariant": {},
+    "xgboost": {"features": "invariant", "n_estimators": 40, "max_depth": 3, "max_bin": 32},
+}
 TORUS, COVER = td.manifold("E1", L=0.3), td.manifold("E18")
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter1d
 
-from ...aliases import Floats, Singles
+from ...aliases import Array, Floats, Singles
 from .cells import ScanCells
 
 _DISTANCES_AVERAGED = 7
@@ -38,7 +39,7 @@ def null_of(moments: Sequence[Singles], cells: ScanCells) -> Null:
     return Null(*_normalisation(total / count, cells), np.array(maxima, float))
 
 
-def _normalisation(moments: Singles, cells: ScanCells) -> tuple[Singles, Singles, Singles, Singles]:
+def _normalisation(moments: Array, cells: ScanCells) -> tuple[Singles, Singles, Singles, Singles]:
     mean, variance = moments[0], moments[1] - moments[0] ** 2
     # The variance changes quickly with the distance, but its pattern over the sky does not.
     profile = variance.mean(axis=1, keepdims=True)
@@ -51,7 +52,7 @@ def _normalisation(moments: Singles, cells: ScanCells) -> tuple[Singles, Singles
     return mean, deviation, variance / deviation, np.minimum(least, variance).clip(min=0) / deviation
 
 
-def p_value(highest: Floats, maxima: Floats, parts: int = 1) -> Floats:
+def p_value(highest: ArrayLike, maxima: Floats, parts: int = 1) -> Floats:
     """The chance that the covering space gives so high a maximum, in a search of so many `parts`.
 
     The simulations' `maxima`, each of one part, are taken to follow Gumbel's law. The chance is averaged over

@@ -6,7 +6,7 @@ import functools
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -152,7 +152,7 @@ def rows_of(name: str, array: Array) -> list[Column]:
             f" not {array.dtype} of shape {array.shape}"
         )
     rows = np.atleast_2d(array)
-    read = columns.floating if is_map else np.asarray
+    read: Callable[[Array], Array] = columns.floating if is_map else np.asarray
     header = Header(polarized=is_map and len(rows) == 3)
     nside = pixels.nside_of(rows.shape[-1]) if is_map else 0
     return [Column("", functools.partial(read, row), is_map, header=header, nside=nside) for row in rows]
