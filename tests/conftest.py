@@ -95,3 +95,9 @@ def threads_for_a_cluster(monkeypatch):
     """A command runs on Dask's threads, and starts no cluster."""
     stand_in = contextlib.nullcontext(SimpleNamespace(dashboard_link="none"))
     monkeypatch.setattr("topodask.cluster.connect.connect", lambda cluster, out: stand_in)
+
+
+@pytest.fixture
+def first_physics(monkeypatch):
+    """For what format 1 does by itself. Its files hold that version, to which nothing is added otherwise."""
+    monkeypatch.setattr("topodask.versions.PHYSICS_VERSION", 1)

@@ -18,7 +18,7 @@ from topodask.study.status import study_status
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NOISY = td.Instrument(noise_uk_arcmin=100)
-REFUSAL = "version 1 of topodask's physics"
+REFUSAL = f"version {versions.PHYSICS_VERSION} of topodask's physics"
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_old_skies_open_and_are_not_grown(tmp_path, change_physics):
     for new in (simulate(), simulate(n=8), simulate("b"), schema.join([old, simulate("b")])):
         with pytest.raises(td.InputError, match=REFUSAL):
             td.save(new, tmp_path)
-    assert td.provenance(simulate())["a"][0]["physics"] == [2]
+    assert td.provenance(simulate())["a"][0]["physics"] == [versions.PHYSICS_VERSION]
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -77,21 +77,31 @@ def test_a_users_own_coefficients_have_no_physics(tmp_path, change_physics):
     assert td.save(td.as_skies(alm), tmp_path).sizes["sample"] == 4
 
 
-def test_old_angles_open(change_physics):
+def test_angles_refuse_parents_that_were_simulated_anew(tmp_path, change_physics):
+    td.save(
+        td.rotate(td.save(simulate(), tmp_path / "parents"), seed=1),
+        tmp_path / "angles",
+        parents=tmp_path / "parents",
+    )
     change_physics()
+    shutil.rmtree(tmp_path / "parents")
+    td.save(simulate(), tmp_path / "parents")
+    with pytest.raises(td.InputError, match="another version of topodask's physics"):
+        td.open_dataset(tmp_path / "angles")
+
+
+def test_old_angles_open():
     angles, rotated = (td.open_dataset(FIXTURES / "dataset-1" / name) for name in ("angles", "rotated"))
     np.testing.assert_allclose(angles.alm, rotated.alm, atol=1e-4)
     assert td.provenance(angles) == td.provenance(rotated)
 
 
-def test_an_old_study_opens_and_no_stage_of_it_is_reused(tmp_path, change_physics):
+def test_an_old_study_opens_and_no_stage_of_it_is_reused(tmp_path):
     out = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     study, folder = load_study(out / "resolved.yaml"), StudyFolder(out)
-    assert all(folder.record(stage.key) for stage in workflow.stages_of(study, folder))
-    change_physics()
     assert not any(folder.record(stage.key) for stage in workflow.stages_of(study, folder))
     assert study_status(out).state == "finished"
-    with pytest.raises(td.InputError, match=REFUSAL):
+    with pytest.raises(td.InputError, match="version 1 of topodask's physics"):
         td.run(out / "resolved.yaml", out, quiet=True)
 
 

@@ -3,7 +3,7 @@
 FIRST_PHYSICS = 1
 """What was stored without a version has this one."""
 
-PHYSICS_VERSION = 1
+PHYSICS_VERSION = 2
 """Raise it with any change to the numbers: transfer functions, covariances, draws, rotations or instruments.
 
 It enters every cache key, recipe, stage key and checkpoint, so nothing made before is reused or grown.

@@ -28,19 +28,26 @@ def test_the_last_scattering_surface():
     assert td.Cosmology().lss_diameter == pytest.approx(27_739, abs=1)  # from an independent prototype
 
 
-def test_transfer_functions_against_the_line_of_sight_integral():
-    # CAMB's own table has zeros for ℓ ≥ 18 at the first two wavenumbers, which a cube of L = 0.5 holds.
+@pytest.mark.parametrize(
+    "k_times_diameter",
+    [
+        4 * np.pi * np.sqrt([4, 5, 6]),  # shells of a cube with L = 0.5, where Δ_18 sets in
+        np.array(
+            [640, 1200, 2400, 4000]
+        ),  # where the late ISW term is much of a small torus's low multipoles
+    ],
+)
+def test_transfer_functions_against_the_line_of_sight_integral(k_times_diameter):
     cosmology, ell = td.Cosmology(), np.arange(2, 21)[:, None]
-    k = 4 * np.pi / cosmology.lss_diameter * np.sqrt([4, 5, 6])
+    k = k_times_diameter / cosmology.lss_diameter
     background = camb.get_background(camb.set_params(**cosmology.to_dict()))
-    times = np.append(np.linspace(100, 600, 500), np.linspace(602, background.tau0 - 1e-3, 800))
+    times = np.append(np.linspace(100, 600, 500), np.linspace(602, background.tau0 - 1e-3, 8000))
     sources = background.get_time_evolution(k, times, ["T_source"])[..., 0]
     expected = np.trapezoid(
         sources * spherical_jn(ell[..., None], k[:, None] * (background.tau0 - times)), times
     )
     found = transfer_functions(cosmology, 20).at(k)[0, 2:] / np.sqrt(cosmology.primordial_power(k)) / 2.7255e6
-    assert abs(expected[16, 1]) > 8e-4
-    np.testing.assert_allclose(found, expected, atol=3e-5, rtol=2e-3)
+    np.testing.assert_allclose(found, expected, atol=5e-6, rtol=2e-3)
 
 
 @pytest.mark.parametrize("value", [-1, np.nan, "high", True, 6732])

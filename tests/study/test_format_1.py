@@ -1,4 +1,4 @@
-"""Every later version must open, and resume, a study's folder of format 1."""
+"""Every later version must open a study's folder of format 1, and resume it with the same physics."""
 
 import json
 import shutil
@@ -24,6 +24,7 @@ def test_its_skies_and_its_model_give_its_numbers(folder):
     assert scores.confusion.tolist() == experiment["models"][0]["scores"]["confusion"]
 
 
+@pytest.mark.usefixtures("first_physics")
 def test_it_resumes_with_nothing_to_compute(folder):
     before = json.loads((folder / "results.json").read_bytes())
     assert plan_study(folder / "resolved.yaml", folder).remaining == []
@@ -33,6 +34,7 @@ def test_it_resumes_with_nothing_to_compute(folder):
     assert (folder / "report.html").exists()
 
 
+@pytest.mark.usefixtures("first_physics")
 @pytest.mark.parametrize("pattern", ["models/*/*", "summaries/*"])
 def test_damage_shows_although_its_records_have_no_checksums(folder, pattern):
     path = min(folder.glob(pattern))

@@ -28,6 +28,7 @@ _ACCURACY = (
     *("Accuracy", "MassiveNuMethod", "DoLateRadTruncation"),
     *("min_l", "min_l_logl_sampling", "max_l_tensor", "max_eta_k_tensor"),
 )
+_NOISY_BESSEL, _NOISY_SHARE_OF_PEAK = 1e-4, 3e-3
 _HUBBLE_REDSHIFTS = np.array([0, 0.5, 2, 10, 100, 1e3, 1e4, 1e5])
 
 
@@ -58,13 +59,6 @@ def parameters_of(expansion: dict[str, Any]) -> Any:
     reionization.helium_redshiftstart = (
         reionization.helium_redshift + _HELIUM_WIDTHS * reionization.helium_delta_redshift
     )
-    if "standard_neutrino_neff" in expansion:
-        # CAMB 2 does this itself. CAMB 1 heats the massive neutrinos as for 3.044, whatever it is told.
-        massive = min(parameters.num_nu_massive * expansion["standard_neutrino_neff"] / 3, expansion["nnu"])
-        parameters.num_nu_massless = expansion["nnu"] - massive
-        parameters.nu_mass_degeneracies = [
-            massive * number / parameters.num_nu_massive for number in parameters.nu_mass_numbers
-        ]
     return parameters
 
 
@@ -78,13 +72,13 @@ def distances(expansion: dict[str, Any]) -> dict[str, float]:
 def multipoles(expansion: dict[str, Any], lmax: int) -> Arrays:
     """Unlensed scalar Δ_ℓ(k) in µK, as `delta` (T or E, ℓ from 0, k), on CAMB's own `k` in 1/Mpc."""
     parameters = parameters_of(expansion)
-    parameters.DoLensing = False
+    # Without it, CAMB leaves out the late ISW term at high k, where the smallest tori keep their low
+    # multipoles. The transfer functions are unlensed all the same.
+    parameters.DoLensing, parameters.lens_output_margin = True, 0
     parameters.NonLinear = camb.model.NonLinear_none
     parameters.max_l = lmax
     parameters.max_eta_k = 2990  # beyond kτ₀ = 3000 CAMB no longer resolves the oscillation in k
     parameters.set_accuracy(AccuracyBoost=2, lAccuracyBoost=2, lSampleBoost=50)
-    # CAMB would cut Δ_ℓ off at k ≈ 0.02 ℓ/Mpc, where the smallest tori keep their low multipoles.
-    parameters.Accuracy.BessIntBoost = 6
     with _running():
         results = camb.get_transfer_functions(parameters)
         data = results.get_cmb_transfer_data()
@@ -99,12 +93,12 @@ def multipoles(expansion: dict[str, Any], lmax: int) -> Arrays:
 def _restore_onsets(delta: Array, ells: Array, x: Array) -> None:
     """Continue each Δ_ℓ to low k as j_ℓ(x), x = k times the distance to last scattering.
 
-    CAMB starts it abruptly: Δ_18 at a tenth of its peak. C_ℓ hardly notices, but a torus with a
-    shell of modes there gets correlations that are wrong by up to 0.04.
+    CAMB starts it abruptly, and its first values are noisy. C_ℓ hardly notices, but a large manifold does.
     """
     for ell in ells:
         bessel = spherical_jn(ell, x[: np.searchsorted(x, ell) + 1])
-        start = max(np.flatnonzero(delta[0, ell])[0], np.argmax(bessel > 1e-4))  # below it is mostly noise
+        is_reliable = bessel > max(_NOISY_BESSEL, _NOISY_SHARE_OF_PEAK * bessel[-1])
+        start = max(np.flatnonzero(delta[0, ell])[0], np.argmax(is_reliable))
         onset = bessel[: start + 1]
         delta[:, ell, :start] = delta[:, ell, start, None] * onset[:-1] / onset[-1]
 

@@ -60,8 +60,11 @@ def class_name(name: object) -> str:
 
 
 def class_key(label: str, recipe: Mapping[str, Any]) -> int:
-    """The 64-bit hash of a class, from which its parents follow. Key its random numbers on it too."""
-    return key_of([label, recipe])
+    """The 64-bit hash of a class, from which its parents follow. Key its random numbers on it too.
+
+    A correction of the physics leaves it alone, so that a seed keeps its draws, and a model knows its skies.
+    """
+    return key_of([label, {name: value for name, value in recipe.items() if name != "physics"}])
 
 
 @functools.cache

@@ -295,5 +295,7 @@ def test_format_1_still_opens():
     )
     np.testing.assert_allclose(rotated.alm[5, 0, 6], 8.562187 + 8.490323j, rtol=1e-6)
     # A seed must go on giving the same angles, or a study's rotated skies would change under it.
-    for again in (angles, td.rotate(parents, copies=2, seed=2)):
-        xr.testing.assert_allclose(again, rotated, atol=1e-4)
+    xr.testing.assert_allclose(angles, rotated, atol=1e-4)
+    again = td.rotate(parents, copies=2, seed=2)
+    xr.testing.assert_allclose(again.drop_vars("provenance"), rotated.drop_vars("provenance"), atol=1e-4)
+    assert td.provenance(again)["torus"][0]["physics"] == [1, 2]

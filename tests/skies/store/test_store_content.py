@@ -279,10 +279,13 @@ def simulate_format_1(n):
     return td.simulate(classes, n=n, lmax=3, fields="TE", seed=1)
 
 
+@pytest.mark.usefixtures("first_physics")
 def test_format_1_resumes_without_computing_and_grows(format_1, monkeypatch):
     old = td.open_dataset(format_1 / "parents").compute()
     np.testing.assert_array_equal(simulate_format_1(2).parent, old.parent)
-    np.testing.assert_allclose(simulate_format_1(2).alm, old.alm, rtol=2e-3)
+    # The same draws, through transfer functions that have been corrected since.
+    typical = abs(old.alm).mean(["sample", "lm"])
+    np.testing.assert_allclose(simulate_format_1(2).alm / typical, old.alm / typical, atol=2e-3)
     with monkeypatch.context() as patch:
         patch.setattr(da.Array, "compute", lambda *_, **__: pytest.fail("computed"))
         store.check_save(simulate_format_1(2), format_1 / "parents")

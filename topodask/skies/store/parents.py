@@ -6,6 +6,7 @@ fingerprints decide.
 """
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Self
 
@@ -64,6 +65,12 @@ class Parents:
                 f"parents: {folder} lacks the parents of {len(missing):,} of the rotated skies{remark}"
             )
         rows = ideal[first[places]]
+        drawn, rotated = _first_physics(index)[rows], _first_physics(table)
+        if ((drawn != rotated) & (drawn > 0)).any():
+            raise InputError(
+                f"parents: {folder} was simulated with another version of topodask's physics than the parents"
+                " of the rotated skies; put those back, or save the rotated skies anew"
+            )
         return cls(folder, table, schema.truncate(skies, header.lmax), rows, shards, index[SHARD][rows])
 
     @property
@@ -120,6 +127,12 @@ class Parents:
         alm = by_field(alm)
         both = alm.map_blocks(_fingerprints, chunks=(*alm.chunks[:2], 2), dtype=complex).compute()[places]
         return both[..., 0], both[..., 1].real
+
+
+def _first_physics(table: Table) -> Integers:
+    """For each sky, the version that first worked on it, or 0."""
+    records, codes = factorize(table["provenance"])
+    return np.array([min(schema.physics_of(json.loads(each)), default=0) for each in records])[codes]
 
 
 def _fingerprints(alm: NDArray[np.complex64]) -> Array:
