@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from ..aliases import Array, Arrays, Record
@@ -39,24 +40,29 @@ def _adapted(settings: Record, classes: Sequence[str], seed: int) -> Record:
 
 
 def fitted(
-    estimator: Any, blocks: list[Array], truth: Array, classes: Sequence[str], design: Design
+    pickled: bytes, blocks: list[Array], truth: Array, classes: Sequence[str], design: Design
 ) -> tuple[Any, Array]:
     """A fitted copy, and its columns. Constant ones, such as Im a_ℓ0, would make a covariance singular."""
-    from sklearn.base import clone
-
     columns = np.flatnonzero(np.any([(block != blocks[0][0]).any(axis=0) for block in blocks], axis=0))
-    estimator = clone(estimator)
+    estimator = cloudpickle.loads(pickled)
     estimator.set_params(**_adapted(estimator.get_params(), classes, design.library_seed))
     # Datasets are sorted by class, and some classifiers hold out or visit rows in the order given.
     order = np.random.default_rng(design.seed).permutation(len(truth))
     values = np.concatenate([block[:, columns] for block in blocks])[order]
-    return estimator.fit(values, truth[order]), columns
+    try:
+        return estimator.fit(values, truth[order]), columns
+    except ValueError as error:
+        raise InputError(f"kind: the classifier refused its settings or its features: {error}") from error
 
 
 class Scikit(OnFeatures):
     """Its arrays are `columns`, the feature map's, and in a file the `estimator`'s bytes."""
 
+    _pickled: bytes | None = None  # on a worker
+
     def build(self) -> Any:
+        if self._pickled:
+            return cloudpickle.loads(self._pickled)
         return _loaded(self.arrays["estimator"].tobytes())
 
     def stored(self) -> Arrays:
@@ -76,7 +82,9 @@ class Scikit(OnFeatures):
         try:
             _ = self.estimator
         except (ImportError, AttributeError) as error:
-            raise InputError(f"this model needs code that cannot be imported here: {error}") from error
+            raise InputError(
+                f"this model needs code that cannot be imported here ({error}); trust its file.py"
+            ) from error
 
     def probabilities(self, alm: Array) -> Array:
         from scipy.special import softmax
@@ -102,7 +110,10 @@ class Scikit(OnFeatures):
     def __getstate__(self) -> dict[str, Any]:
         """Workers get the object, since they may be unable to import a notebook's classes."""
         arrays = {name: array for name, array in self.arrays.items() if name != "estimator"}
-        return super().__getstate__() | {"arrays": arrays, "_estimator": self.estimator}
+        return super().__getstate__() | {
+            "arrays": arrays,
+            "_pickled": self._pickled or cloudpickle.dumps(self.estimator),
+        }
 
 
 def as_bytes(estimator: Any) -> bytes:

@@ -73,8 +73,8 @@ def _rehearse_model(skies: xr.Dataset, experiment: Experiment, model: str, capac
     options = check_options(experiment.models[model]["kind"], **experiment.train_options(model))
     job = prepare(skies, options)
     require_trainable(job, options.backend, has_cluster=capacity.is_cluster)
-    if options.kind == SCIKIT:
-        as_bytes(job.own)
+    if options.own and options.kind == SCIKIT:
+        as_bytes(options.own.model)
     if KINDS[options.kind].validates and capacity.is_here and not capacity.gpu:
         require_keras()
     if options.settings.get("weights") and importlib.util.find_spec("keras"):

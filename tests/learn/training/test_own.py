@@ -1,5 +1,6 @@
 """Models that users bring: scikit-learn's classifiers and Keras's networks."""
 
+import json
 import subprocess
 import sys
 
@@ -28,8 +29,14 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 def sizes(values):
     return np.abs(values)
 
-def logistic(C=1.0):
-    return make_pipeline(FunctionTransformer(sizes), StandardScaler(), LogisticRegression(C=C))
+def logistic(tol=1e-4):
+    return make_pipeline(FunctionTransformer(sizes), StandardScaler(), LogisticRegression(tol=tol))
+"""
+NETWORK = """
+def network(shape, classes):
+    import keras
+
+    return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)])
 """
 
 
@@ -101,6 +108,22 @@ def test_a_notebooks_class_works_on_a_cluster_and_says_why_it_cannot_be_saved(sk
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+def test_the_helpers_in_a_users_file_reach_workers_and_a_later_prediction(skies, tmp_path):
+    (tmp_path / "far_away.py").write_text(MODELS + NETWORK)
+    (tmp_path / "one.yaml").write_text("local: {workers: 1}")
+    with td.connect(tmp_path / "one.yaml"):
+        model = td.train(skies, f"{tmp_path}/far_away.py:logistic")
+        network = td.train(skies, f"{tmp_path}/far_away.py:network", epochs=1)
+    assert model.scores.accuracy > 0.9
+    assert len(network.history["loss"]) == 1
+    model.save(tmp_path / "model")
+    td.save(few := skies.isel(sample=[0, -1]), tmp_path / "few")
+    words = [sys.executable, "-m", "topodask", "predict", tmp_path / "model", tmp_path / "few", "--json"]
+    rows = json.loads(subprocess.check_output([*words, "--trust", tmp_path / "far_away.py"]))
+    assert [row["prediction"] for row in rows] == model.predict(few).values.tolist()
+
+
 def test_a_study_names_a_file_beside_it_and_trains_again_when_it_changes(tmp_path):
     (tmp_path / "my_models.py").write_text(MODELS)
     (tmp_path / "study.yaml").write_text("""
@@ -112,7 +135,7 @@ experiments:
   mine:
     dataset: skies
     test: other
-    models: {logistic: {kind: "my_models:logistic", arguments: {C: 0.5}}}
+    models: {logistic: {kind: "my_models:logistic", arguments: {tol: 0.002}}}
 """)
 
     def run():
@@ -120,7 +143,7 @@ experiments:
 
     first = run()
     assert first["test_scores"]["accuracy"] > 0.8
-    assert "C=0.5" in first["settings"]["model"]
+    assert "tol=0.002" in first["settings"]["model"]
     with pytest.raises(td.InputError, match=r"would import and run my_models\.sizes"):
         td.load_model(tmp_path / "out" / first["path"])
     assert td.load_model(tmp_path / "out" / first["path"], trusted="my_models").kind == "scikit-learn"
@@ -164,6 +187,7 @@ def test_margins_of_pairs_and_weights_by_name_give_the_classifiers_own_labels():
         ("no.such:thing", {}, "cannot import"),
         ("keras", {}, "unknown 'keras'"),
         (SVC(), {"arguments": {"colour": 1}}, "colour"),
+        (SVC(C=-1), {}, "refused its settings.*'C' parameter"),
         (SVC(), {"n_estimators": 3}, "n_estimators"),
         ("forest", {"arguments": {}}, "only a model of your own"),
     ],

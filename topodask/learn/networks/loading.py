@@ -7,7 +7,8 @@ import socket
 import sys
 import tempfile
 import threading
-from typing import Any
+
+import cloudpickle
 
 from ...errors import TopodaskError
 
@@ -33,16 +34,17 @@ def load_keras() -> None:
             _import_quietly()
 
 
-def registered_layers() -> dict[str, Any]:
+def registered_layers() -> bytes | None:
     """The user's own, which a worker does not know: it gets a notebook's classes without their decorators."""
-    return dict(sys.modules["keras"].saving.get_custom_objects()) if "keras" in sys.modules else {}
+    keras = sys.modules.get("keras")
+    return cloudpickle.dumps(dict(keras.saving.get_custom_objects())) if keras else None
 
 
-def register_layers(layers: dict[str, Any]) -> None:
+def register_layers(layers: bytes | None) -> None:
     load_keras()
     import keras
 
-    for name, layer in layers.items():
+    for name, layer in cloudpickle.loads(layers).items() if layers else ():
         package, _, plain = name.rpartition(">")
         if package:
             keras.saving.register_keras_serializable(package, plain)(layer)

@@ -98,13 +98,13 @@ class CVNN(Network):
 class OwnNetwork(Network):
     """Its arrays also hold the text of its `architecture`."""
 
-    _layers: dict[str, Any] | None = None
+    _layers: bytes | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_layers": self._layers or registered_layers()}
 
     def build(self) -> Any:
-        register_layers(self._layers or {})
+        register_layers(self._layers)
         from .own import rebuilt
 
         model = rebuilt(self.arrays["architecture"].tobytes().decode(), self.design, self.arrays["spectra"])

@@ -1,5 +1,6 @@
 """Splitting skies, fitting a classifier on Dask, and scoring it on what it has not seen."""
 
+import cloudpickle
 import numpy as np
 import xarray as xr
 
@@ -58,7 +59,7 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
         tested,
         scored,
         options.checkpoint,
-        options.own and options.own.model,
+        cloudpickle.dumps(options.own.model) if options.own else b"",
     )
 
 

@@ -39,7 +39,9 @@ class Job:
     tested: NDArray[np.bool_]  # what is neither trained nor tested is for validation
     scored: NDArray[np.bool_]  # the tested rows, and a sample of the trained ones
     checkpoint: Path | None
-    own: Any = None  # a user's unfitted classifier, or the function that builds their network
+    # A user's unfitted classifier, or the function that builds their network, from cloudpickle. Dask would
+    # send a file's functions by name, and a worker that cannot import one stops.
+    own: bytes = b""
     pooled: bool = False  # whether a class's manifolds are so alike that one template serves all
     _held: Sequence[da.Array] = ()  # the workers free them when nothing here refers to them
 

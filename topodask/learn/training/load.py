@@ -9,6 +9,7 @@ from ..posterior_scores import PosteriorScores
 from . import model_file
 from .kinds import KINDS
 from .model import Model
+from .own import trusted_name
 from .parameter_model import ParameterModel
 
 
@@ -20,8 +21,8 @@ def load_model(path: str | os.PathLike[str], *, trusted: str | Iterable[str] = (
     path
         A file that `Model.save` wrote.
     trusted
-        The classes and functions, or their modules, that a scikit-learn model of your own may import. Without
-        this, a model that needs any is refused with their names.
+        The classes and functions, or their modules, that a scikit-learn model of your own may import; or a
+        "file.py" that holds them, which is run. Without this, a model that needs any is refused.
 
     Returns
     -------
@@ -37,7 +38,7 @@ def load_model(path: str | os.PathLike[str], *, trusted: str | Iterable[str] = (
     >>> td.load_model("forest.model").classes
     ('torus', 'cover')
     """
-    return read_model(path, {trusted} if isinstance(trusted, str) else set(trusted))
+    return read_model(path, set(map(trusted_name, [trusted] if isinstance(trusted, str) else trusted)))
 
 
 def read_model(path: str | os.PathLike[str], trusted: Collection[str] | None) -> Model | ParameterModel:

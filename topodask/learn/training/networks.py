@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import dask
 import dask.array as da
 import distributed
@@ -43,7 +44,7 @@ class _Training:
         self.on_gpu = on_gpu
         self.kind, self.design, self.folder = job.kind, job.design, job.checkpoint_folder()
         self.alm, self.own = alm, job.own
-        self.layers = registered_layers() if job.own else {}
+        self.layers = registered_layers() if job.own else None
         self.cosmology = job.cosmology
         masks = job.trained, ~(job.trained | job.tested), job.scored
         self.parts = job.truth, *map(np.flatnonzero, masks)
@@ -66,12 +67,12 @@ class _Training:
 
     def _untrained(self, spectra: Array) -> tuple[Any, Arrays, Path]:
         """The model, what else it takes to build it again, and its checkpoint's folder."""
-        if self.own is None:
+        if not self.own:
             return load(KINDS[self.kind].classifier).untrained(self.design, spectra), {}, self.folder()
         from ..networks.own import first_built, without_numbering
 
         register_layers(self.layers)
-        (model, text), folder = first_built(self.own, self.design, spectra), self.folder()
+        (model, text), folder = first_built(cloudpickle.loads(self.own), self.design, spectra), self.folder()
         # A function that was edited must not go on from its earlier self.
         name = f"{self.kind}-{digest([folder.name, without_numbering(text)])[:20]}"
         return model, {"architecture": np.frombuffer(text.encode(), np.uint8)}, folder.with_name(name)

@@ -68,6 +68,11 @@ def module_of(path: str) -> ModuleType:
     return _file_module(Path(place).expanduser()) if place.endswith(".py") else _current_module(place)
 
 
+def trusted_name(given: str) -> str:
+    """A name as it is. A "file.py" is run, and gives that of its module."""
+    return _imported(f"{given}:__name__") if given.endswith(".py") else given
+
+
 def identity(kind: str) -> list[str]:
     """What a study's stage knows of a kind. A file may move, and may change under its name."""
     if not is_own(kind):

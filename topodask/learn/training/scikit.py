@@ -15,8 +15,9 @@ def classifier(job: Job) -> Fit:
     features = training_features(job)
     blocks = list(job.hold(features.values).to_delayed().ravel())
     with dask.annotate(resources=resources):
-        own = dask.delayed(job.own, traverse=False)
-        training = task("train-classifier", fitted, own, blocks, features.rows.truth, job.classes, job.design)
+        training = task(
+            "train-classifier", fitted, job.own, blocks, features.rows.truth, job.classes, job.design
+        )
     estimator, columns = compute_with_model(training)
     notes = [] if hasattr(estimator, "predict_proba") else [_UNCALIBRATED]
     return features.fit({"columns": columns}, *notes)._replace(estimator=estimator)

@@ -75,7 +75,8 @@ def train(
         "checkpoint": checkpoint,
     }
     general["test_fraction"] = test_fraction
+    skies = schema.validate(skies)
     if target is not None:
-        return train_posterior(schema.validate(skies), kind, target, general, settings)
+        return train_posterior(skies, kind, target, general, settings)
     options = check_options(kind, **general, **settings)
-    return fitted(prepare(schema.validate(skies), options), options)[0]
+    return fitted(prepare(skies, options), options)[0]
