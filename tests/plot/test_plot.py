@@ -126,6 +126,28 @@ def test_nothing_is_clipped_and_a_users_axes_get_the_same(name, arguments):
         function(*given, ax=[*axes, spare])
 
 
+def test_masked_skies_of_the_covering_space_lack_no_power():
+    seen = td.observe(td.simulate({"cover": COVER}, n=2000, lmax=6, seed=1), INSTRUMENT, seed=1)
+    ratio = td.plot.spectra(seen, ax=Figure().subplots(2)).axes[1].lines[0].get_ydata()
+    np.testing.assert_allclose(ratio, 1, atol=0.1)
+
+
+def test_names_that_differ_in_their_middle_stay_apart():
+    classes = {f"Cubic three-torus with L = {L} L_LSS, aligned": td.manifold("E1", L=L) for L in (0.25, 1.25)}
+    model = td.train(td.simulate(classes, n=10, lmax=3, seed=1), "forest", n_estimators=2)
+    first, second = td.plot.confusion(model, ax=Figure().subplots()).axes[0].get_yticklabels()
+    assert first.get_text() != second.get_text()
+
+
+def test_what_a_figure_cannot_use_is_named(arguments):
+    with pytest.raises(td.InputError, match="plain axes"):
+        td.plot.maps(sky(6), ax=Figure().add_subplot(projection="mollweide"))
+    searched, small, _ = arguments["clones"][1]
+    for function, best in itertools.product((td.plot.spectrum, td.plot.clones), (None, COVER)):
+        with pytest.raises(td.InputError, match="best must be this search's E1"):
+            function(searched, small, best)
+
+
 def test_without_axes_pyplot_has_the_figure():
     figure = td.plot.covariance(CUBE, 3)
     assert pyplot.gcf() is figure

@@ -17,7 +17,7 @@ from ..report.canvas import Where
 from ..report.maps import draw_clones
 from ..skies import schema
 
-_A_VARIABLE_OF = {"search": "combined", "posterior": "sample_family", "circles": "highest"}
+_A_VARIABLE_OF = {"search": "cls_upper", "posterior": "sample_family", "circles": "highest"}
 
 
 def sizes(found: xr.Dataset, *, ax: Where = None) -> Figure:
@@ -45,14 +45,15 @@ def spectrum(
     It has a panel for each field. A posterior knows its own best manifold.
     """
     sky = _one(sky)
-    if best is None:
+    if best is None and not _is_of("search", found):
         best = Manifold.from_dict(json.loads(best_sample(_of("posterior", found))["manifold"].item()))
+    elif not _is_of("posterior", found):
+        _at_its_best(found := _of("search", found), best)
+    assert best is not None
     spectra = search_figures.simulated_spectra(
         sky, best, cosmology or schema.cosmology_of(sky) or Cosmology()
     )
-    return search_figures.draw_spectrum(
-        found if "sample_family" in found else _of("search", found), spectra, ax
-    )
+    return search_figures.draw_spectrum(found, spectra, ax)
 
 
 def clones(
@@ -68,13 +69,11 @@ def clones(
     For `search`, give as `best` the manifold whose Bayes factor is highest.
     """
     sky = _one(sky)
-    if best is None:
+    if best is None and not _is_of("search", found):
         places = circles_figures.best_pair(_of("circles", found))
     else:
-        found = _of("search", found)
-        own = found.isel(L=found["log_bayes_factor"].values.argmax())
-        if str(best) != own["manifold"].item():
-            raise InputError(f"best must be this search's {own['manifold'].item()}, not {best}")
+        own = _at_its_best(_of("search", found), best)
+        assert best is not None
         places = search_figures.nearest_clones(
             best, cosmology or schema.cosmology_of(sky) or Cosmology(), own
         )
@@ -126,8 +125,20 @@ def temperatures(found: xr.Dataset, sky: xr.Dataset, candidate: int = 0, *, ax: 
     return circles_figures.draw_temperatures(search_figures.temperature_and_mask(_one(sky))[0], own, ax)
 
 
+def _at_its_best(found: xr.Dataset, best: Manifold | None) -> xr.Dataset:
+    """A search's likeliest size. It has only the name of that manifold, which the user must give."""
+    own = found.isel(L=found["log_bayes_factor" if "log_bayes_factor" in found else "score"].values.argmax())
+    if str(best) != own["manifold"].item():
+        raise InputError(f"best must be this search's {own['manifold'].item()}, not {best}")
+    return own
+
+
+def _is_of(kind: str, found: xr.Dataset) -> bool:
+    return isinstance(found, xr.Dataset) and _A_VARIABLE_OF[kind] in found
+
+
 def _of(kind: str, found: xr.Dataset) -> xr.Dataset:
-    if not isinstance(found, xr.Dataset) or _A_VARIABLE_OF[kind] not in found:
+    if not _is_of(kind, found):
         raise InputError(f"this figure needs what td.{kind} returns")
     if kind == "search" and "sample" in found.dims:
         schema.require_one_sky(found)

@@ -9,6 +9,8 @@ from ..aliases import Arrays
 from ..cosmology.parameters import Cosmology
 from ..cosmology.transfer import transfer_functions
 from ..errors import InputError
+from ..geometry.manifolds import manifold
+from ..inference.fit import hypothesis_for
 from ..report import sky_figures
 from ..report.canvas import MAX_CLASSES, Where
 from ..report.search_figures import temperature_and_mask
@@ -32,8 +34,15 @@ def products(skies: xr.Dataset, *, ax: Where = None) -> Figure:
 
 
 def spectra(skies: xr.Dataset, *, ax: Where = None) -> Figure:
-    """Two panels: each class's mean spectrum with its scatter, and its ratio to the covering space's."""
-    return sky_figures.draw_spectra(*_summary(skies, MAX_SKIES), ax)
+    """Two panels: each class's mean spectrum with its scatter, and its ratio to the covering space's.
+
+    With a mask or noise, that is the mean of 512 skies through the same instrument.
+    """
+    arrays, names = _summary(skies := schema.validate(skies), MAX_SKIES)
+    if schema.is_ideal(skies):
+        return sky_figures.draw_spectra(arrays, names, ax)
+    seen = hypothesis_for(skies, manifold("E18"), _cosmology(skies)).envelope.mean[0, 0]
+    return sky_figures.draw_spectra(arrays | {"cl_cover": seen}, names, ax, "as observed")
 
 
 def coefficients(skies: xr.Dataset, *, ax: Where = None) -> Figure:
@@ -49,6 +58,10 @@ def generators(skies: xr.Dataset, *, ax: Where = None) -> Figure:
     return sky_figures.draw_generators(arrays, names, 0, 1, ax)
 
 
+def _cosmology(skies: xr.Dataset) -> Cosmology:
+    return schema.cosmology_of(skies.isel(sample=[0])) or Cosmology()
+
+
 def _summary(skies: xr.Dataset, most: int) -> tuple[Arrays, list[str]]:
     skies = schema.validate(skies)
     names, truth = schema.classes_of(skies)
@@ -56,10 +69,7 @@ def _summary(skies: xr.Dataset, most: int) -> tuple[Arrays, list[str]]:
     found = dask.compute(
         *(moments(skies.isel(sample=np.flatnonzero(truth == n)[:most])) for n in range(len(names)))
     )
-    first = skies.isel(sample=[0])
-    cover = transfer_functions(schema.cosmology_of(first) or Cosmology(), schema.lmax_of(skies)).spectra()[
-        0, 0
-    ]
+    cover = transfer_functions(_cosmology(skies), schema.lmax_of(skies)).spectra()[0, 0]
     arrays = {key: np.stack([own[key] for own in found]) for key in found[0]} | {"cl_cover": cover}
     mask = temperature_and_mask(skies)[1] if schema.is_masked(skies) else None
     return arrays | ({} if mask is None else {"mask": mask}), names

@@ -124,6 +124,14 @@ def legend(axes: Any, entries: tuple[Iterable[Any], Iterable[str]], place: str, 
         axes.legend(handles, labels, fontsize="small")
 
 
+def distinct_labels(names: Sequence[str], width: int, lines: int) -> list[str]:
+    """The `label` of each name, on lines that are made longer until the labels differ as the names do."""
+    for wider in range(width, max(width, *map(len, names)) + 1):
+        if len(set(labels := [label(name, wider, lines) for name in names])) == len(set(names)):
+            break
+    return labels
+
+
 def label(name: str, width: int = 26, lines: int = 3) -> str:
     """A user's name on at most so many `lines` of `width` characters."""
     wrapped = textwrap.wrap(name, width) if lines > 1 else [name]

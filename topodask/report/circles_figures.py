@@ -32,7 +32,10 @@ def circles_sketches(found: xr.Dataset, sky: xr.Dataset) -> Iterator[Sketch]:
     yield Sketch(
         "distances",
         "The highest significance at each distance, beside that of a real clone in 90% of the directions.",
-        partial(draw_significance, found[["highest", "expected", "directions_excluded", "confidence"]]),
+        partial(
+            draw_significance,
+            found[["highest", "expected", "directions_excluded", "confidence", "limit_from"]],
+        ),
     )
     yield Sketch(
         "excluded",
@@ -72,6 +75,8 @@ def draw_significance(found: xr.Dataset, ax: Where) -> Figure:
     upper.set(ylabel="significance  [σ]", ylim=(0, None))
     lower.plot(radius, found["directions_excluded"], color=COLOURS[0], label="share of clones excluded")
     lower.plot(radius, found["confidence"], color=COLOURS[2], label="confidence against the family")
+    if (nearest := found["limit_from"].item()) > radius[0] + np.diff(radius)[0]:
+        lower.axvspan(radius[0], nearest, color="0.9", lw=0, label="too near for this ℓmax")
     lower.set(xlabel="distance of the clone / diameter of the last-scattering surface", ylim=(0, 1.03))
     for axes in (upper, lower):
         axes.legend()

@@ -68,7 +68,7 @@ def _conclusions(results: Record, excluded: xr.DataArray) -> list[str]:
     shares = ", ".join(
         f"{share:.0%} at {radius:g}" for radius, share in zip(SHOWN_RADII, excluded.values, strict=True)
     )
-    limit = "no size is excluded"
+    limit = f"none is excluded; at this ℓmax only those from {results['limit_from']:.2g} on could be"
     if np.isfinite(results["limit"]):
         span = f"from {results['limit_from']:.2g} to {results['limit']:.3f}"
         limit = f"a shortest translation {span} is excluded at 95%"
@@ -77,5 +77,5 @@ def _conclusions(results: Record, excluded: xr.DataArray) -> list[str]:
         f" ({best['longitude']:.1f}°, {best['latitude']:.1f}°), {best['motion']}.",
         f"p = {results['p_value']:.2g} for the whole search, from {results['simulations']} simulations.",
         f"{_SEARCHED[results['motions']][0]} excluded at 95%: {shares}.",
-        f"For the shape of {results['family']}, {limit}.",
+        f"Of all sizes with the shape of {results['family']}, {limit}.",
     ]

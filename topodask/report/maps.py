@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from ..aliases import Array, Floats
+from ..errors import InputError
 from ..sphere.harmonics import lmax_of
 from ..sphere.pixels import nside_of
 from .canvas import Where, panels
@@ -52,6 +53,8 @@ def of_pixels(values: Array, width: int) -> Floats:
 
 def show(axes: Axes, image: Floats, mask: Array | None = None, **colours: Any) -> AxesImage:
     """With a graticule, and the outline of a RING `mask`."""
+    if axes.name != "rectilinear":
+        raise InputError(f"ax must be plain axes, not {axes.name!r} ones, since a map comes projected")
     shown = axes.imshow(image, extent=_EXTENT, origin="upper", **colours)
     steps, along = np.radians(np.arange(0, 360, _GRATICULE_DEGREES)), np.linspace(0, np.pi, 91)
     lines = [(along, phi) for phi in steps if phi != np.pi]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..aliases import Record
-from .canvas import COLOURS, MAX_CLASSES, Sketch, Where, label, legend, panels
+from .canvas import COLOURS, MAX_CLASSES, Sketch, Where, distinct_labels, label, legend, panels
 
 _MAX_ROC_CLASSES = 8
 _MIN_BIN_ROWS = 20
@@ -148,7 +148,7 @@ def draw_histories(models: list[Record], ax: Where) -> Figure:
 def draw_confusions(models: list[Record], ax: Where) -> Figure:
     count = len(models[0]["scores"]["classes"])
     lines = 2 if count <= MAX_CLASSES else 1
-    names = [label(name, 16 if lines > 1 else 30, lines) for name in models[0]["scores"]["classes"]]
+    names = distinct_labels(models[0]["scores"]["classes"], 16 if lines > 1 else 30, lines)
     longest = max(len(line) for name in names for line in name.splitlines())
     side = min(1.7 + 0.4 * count, 9) + 0.06 * longest
     columns = 1 if count > 6 else 4 if len(models) == 4 else 3

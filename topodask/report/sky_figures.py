@@ -34,7 +34,7 @@ def dataset_sketches(dataset: dict[str, Any]) -> Iterator[Sketch]:
             yield Sketch(f"{dataset['slug']}-generators-{index}", _GENERATORS_CAPTION, draw)
 
 
-def draw_spectra(arrays: Arrays, names: list[str], ax: Where) -> Figure:
+def draw_spectra(arrays: Arrays, names: list[str], ax: Where, reference: str = "theory") -> Figure:
     figure, (power, ratio) = panels(ax, 2, width=4.6, height=3.5 + 0.12 * len(names))
     ell = np.arange(2, len(arrays["cl_cover"]))
     cover, scale = arrays["cl_cover"][2:], ell * (ell + 1) / (2 * np.pi)
@@ -49,7 +49,7 @@ def draw_spectra(arrays: Arrays, names: list[str], ax: Where) -> Figure:
     ratio.set(xlabel="ℓ", ylabel="mean Cℓ / covering space")
     for axes in (power, ratio):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(power, (lines, [*map(label, names), "covering space, theory"]), "lower center", 4)
+    legend(power, (lines, [*map(label, names), f"covering space, {reference}"]), "lower center", 4)
     return figure
 
 
@@ -167,8 +167,10 @@ def _matrices(matrices: Array, names: list[str], quantity: str, norm: LogNorm, a
 def draw_maps(arrays: Arrays, names: list[str], ax: Where) -> Figure:
     figure, axes_list = panels(ax, len(names), width=4.2, height=2.5, columns=2)
     for axes, name, alm in zip(axes_list, names, arrays["example"], strict=False):
+        title = axes.set_title(label(name, 42))
+        fitting = axes.get_window_extent().width / max(title.get_window_extent().width, 1)
+        title.set_fontsize(float(title.get_fontsize()) * np.clip(fitting, 0.5, 1))
         show_sky(axes, alm, arrays.get("mask"), 480)
-        axes.set_title(label(name, 42))
     return figure
 
 
