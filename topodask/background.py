@@ -4,12 +4,9 @@ import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
-def start(call: Callable[[], Result], *, in_thread: bool = True) -> Future[Result]:
+def start[Result](call: Callable[[], Result], *, in_thread: bool = True) -> Future[Result]:
     """Like an executor's `submit`, but with a daemon thread. Without `in_thread` it returns when done."""
     future: Future[Result] = Future()
 

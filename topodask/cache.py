@@ -74,7 +74,7 @@ def _load(path: Path) -> Arrays | None:
 
     try:
         arrays = read_archive(path)
-    except (OSError, DamagedArchiveError):
+    except OSError, DamagedArchiveError:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # the time of its last use

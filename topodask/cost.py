@@ -14,7 +14,7 @@ class Cost:
     one_task: bool = False  # more workers do not shorten it
     wants_gpu: bool = False
 
-    def __add__(self, other: Self) -> "Cost":
+    def __add__(self, other: Self) -> Cost:
         """The cost of one piece of work after the other."""
         return Cost(
             self.seconds + other.seconds,

@@ -61,7 +61,7 @@ def _as_float(value: object) -> float:
         return math.nan
     try:
         return float(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return math.nan
 
 

@@ -146,7 +146,7 @@ def remove_leftovers(folder: Path, *, older_than: float | None = None) -> None:
                 path.unlink()
 
 
-def csv_text(table: "pd.DataFrame", **to_csv_options: Any) -> str:
+def csv_text(table: pd.DataFrame, **to_csv_options: Any) -> str:
     """`table.to_csv(...)`, with an apostrophe before any text that a spreadsheet would run as a formula."""
     safe = table.rename(columns=_as_text, index=_as_text)
     safe = safe.rename_axis(index=_as_text, columns=_as_text)

@@ -84,7 +84,7 @@ class Lock:
         try:
             with self.path.open("rb") as file:
                 locked, claim = kernel_lock(file, shared=True), self._claim()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         if locked is False or (claim.may_stand(locked) and claim.age < LEASE_SECONDS):
             return claim.owner or "another process"

@@ -49,7 +49,7 @@ class Capacity:
         return {LARGE: 1} if cost.memory > self.memory else {}
 
 
-def current_client() -> "Client | None":
+def current_client() -> Client | None:
     """The open Dask client, if any."""
     import distributed
 
@@ -59,7 +59,7 @@ def current_client() -> "Client | None":
         return None
 
 
-def current_worker() -> "Worker | None":
+def current_worker() -> Worker | None:
     """The Dask worker whose task calls this, if any."""
     import distributed
 

@@ -41,7 +41,7 @@ def circles(out: Path, cluster: str, **_: Any) -> None:
     run_job(job_of, out, cluster)
 
 
-def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
+def job_of(context: click.Context, *, needs_room: bool = True) -> Job:
     """Read the sky, and check all that needs no cluster."""
     from .search_jobs import ForCircles, Request
 

@@ -70,7 +70,7 @@ def covariance(
         click.echo(f"Wrote {out} and {out.with_suffix('.png')}")
 
 
-def read_cosmology(path: Path | None) -> "Cosmology":
+def read_cosmology(path: Path | None) -> Cosmology:
     """The cosmology of `--cosmology`."""
     from ..cosmology.parameters import Cosmology
 

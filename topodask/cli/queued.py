@@ -53,5 +53,5 @@ def _anywhere(value: object) -> str:
     return str(value.expanduser().absolute() if isinstance(value, Path) else value)
 
 
-def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
+def job_of(context: click.Context, *, needs_room: bool = True) -> Job:
     return (circles if context.command is circles.circles else search).job_of(context, needs_room=needs_room)

@@ -59,7 +59,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_READING), command)
 
 
-def sky_to_report(path: Path, options: dict[str, Any]) -> "xr.Dataset":
+def sky_to_report(path: Path, options: dict[str, Any]) -> xr.Dataset:
     """Read the one sky that a report is of."""
     from ..skies.io.read import read_sky
 

@@ -79,7 +79,7 @@ def search(out: Path, cluster: str, **_: Any) -> None:
     run_job(job_of, out, cluster)
 
 
-def run_job(job_of: Callable[[click.Context], "Job"], out: Path, cluster: str) -> None:
+def run_job(job_of: Callable[[click.Context], Job], out: Path, cluster: str) -> None:
     give_workers_a_head_start(cluster)
     from ..cluster.connect import connect
     from ..locks import LockedFolder
@@ -103,7 +103,7 @@ def is_given(context: click.Context, name: str) -> bool:
     return context.get_parameter_source(name) != ParameterSource.DEFAULT
 
 
-def job_of(context: click.Context, *, needs_room: bool = True) -> "Job":
+def job_of(context: click.Context, *, needs_room: bool = True) -> Job:
     """Read the sky, and check all that needs no cluster."""
     from .search_jobs import OverPriors, OverSizes, Request, priors_in, simulated_maps
 
@@ -138,7 +138,7 @@ def _refuse(context: click.Context, names: Collection[str], kind: str) -> None:
             raise InputError(f"{parameter.opts[0]} is for a search over {kind}")
 
 
-def _family(options: dict[str, Any]) -> "Family":
+def _family(options: dict[str, Any]) -> Family:
     from ..geometry.manifolds import Manifold
 
     shape = options["shape"]

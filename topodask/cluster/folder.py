@@ -43,19 +43,19 @@ class ClusterFolder:
         self.drivers = OwnJobs(path / "driver-jobs.json")  # those that `submit` queued for its study
 
     @classmethod
-    def named(cls, name: str) -> "ClusterFolder":
+    def named(cls, name: str) -> ClusterFolder:
         """The folder of the cluster with this name."""
         if not re.fullmatch(r"\w[\w-]*", name):
             raise InputError(f"name: a cluster's name may hold only letters, digits, _ and -, not {name!r}")
         return cls(state_folder() / name)
 
     @classmethod
-    def of_study(cls, out: str | os.PathLike[str]) -> "ClusterFolder":
+    def of_study(cls, out: str | os.PathLike[str]) -> ClusterFolder:
         """The folder of the cluster that is started for the study in `out`."""
         return cls.named(f"run-{digest(str(Path(out).resolve()))[:12]}")
 
     @classmethod
-    def running(cls) -> list["ClusterFolder"]:
+    def running(cls) -> list[ClusterFolder]:
         """Every cluster of this user that is up."""
         folders = (cls(path.parent) for path in sorted(state_folder().glob("*/scheduler.json")))
         return [folder for folder in folders if folder.contact()]
@@ -102,7 +102,7 @@ class ClusterFolder:
             }
         return settings
 
-    def security(self) -> "Security":
+    def security(self) -> Security:
         """The same, as the object that a client takes."""
         import dask
         from distributed import Security

@@ -10,11 +10,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .settings import ClusterError
-
-Result = TypeVar("Result")
 
 HERE = ""
 """The name of the cluster that SLURM's commands address unless they are told another."""
@@ -106,7 +104,7 @@ def _call(*command: str, script: str = "") -> str:
     raise FullQueueError(cause) if _FULL_QUEUE.search(cause) else ClusterError(cause)
 
 
-def patiently(call: Callable[[], Result]) -> Result:
+def patiently[Result](call: Callable[[], Result]) -> Result:
     """Repeat `call` for as long as the controller is away."""
     deadline, has_told = time.monotonic() + _LONGEST_ABSENCE, False
     while True:

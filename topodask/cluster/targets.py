@@ -55,7 +55,7 @@ def _from_file(path: Path) -> Running:
         raise ClusterError(
             f"cluster: there is no scheduler file {path}; its scheduler may have stopped"
         ) from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(
             f"cluster: {path} is not a scheduler's file, which is JSON with an `address`"
         ) from None

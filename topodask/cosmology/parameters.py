@@ -136,7 +136,7 @@ class Cosmology:
         }
 
     @classmethod
-    def from_ini(cls, path: str | os.PathLike[str]) -> "Cosmology":
+    def from_ini(cls, path: str | os.PathLike[str]) -> Cosmology:
         """The cosmology that gives CAMB's own background and spectra for one of its parameter files.
 
         If there is none, as with curvature or other dark energy, the file is refused and the key is named.
@@ -163,7 +163,7 @@ class Cosmology:
         return cls(**read_arguments(Path(path).expanduser()))
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Cosmology":
+    def from_dict(cls, values: Mapping[str, Any]) -> Cosmology:
         """The inverse of `to_dict`; missing keys take their defaults."""
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(**{one_of("cosmology", key, names): value for key, value in values.items()})

@@ -109,7 +109,7 @@ class Group:
         """The rows b_i in the lattice's span with b_i · a_j = 2π δ_ij."""
         return 2 * np.pi * self._dual.T
 
-    def seen_from(self, observer: Floats, scale: float = 1.0) -> "Group":
+    def seen_from(self, observer: Floats, scale: float = 1.0) -> Group:
         """The same group with the origin at `observer` and then all lengths times `scale`. −1 mirrors it."""
         translations = _remainder(self.rotations @ observer + self.translations - observer, self.lattice)
         return Group(abs(scale) * self.lattice, self.rotations, scale * translations)

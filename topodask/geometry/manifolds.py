@@ -57,7 +57,7 @@ class Manifold:
     mirrored: bool
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Manifold":
+    def from_dict(cls, values: Mapping[str, Any]) -> Manifold:
         """The inverse of `to_dict`: the arguments of `manifold`, as a mapping."""
         return manifold(**{str(key): value for key, value in values.items()})
 

@@ -17,7 +17,7 @@ def identity_in(path: Path) -> str | None:
     try:
         with path.open("rb") as file:
             return str(json.loads(file.readline(1000))[_KIND])
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return None
 
 

@@ -38,11 +38,11 @@ class MaskedRatio:
         self._form = form
 
     @classmethod
-    def whole(cls, form: QuadraticForm, completion: Completion) -> "MaskedRatio":
+    def whole(cls, form: QuadraticForm, completion: Completion) -> MaskedRatio:
         return cls(form, completion.lost.astype(np.float64), len(completion.gain))
 
     @classmethod
-    def trimmed(cls, form: QuadraticForm, completion: Completion) -> "MaskedRatio":
+    def trimmed(cls, form: QuadraticForm, completion: Completion) -> MaskedRatio:
         """The same but quicker, for the many orientations of an average."""
         largest = _largest_eigenvalue(form)
         if largest > _MOST_FOR_SINGLES:
@@ -84,7 +84,7 @@ class MaskedRatio:
         coupled[np.diag_indices(len(lost))] += 1 - np.einsum("ij,ij->i", lost, lost)
         return scipy.linalg.cholesky(coupled.T, lower=True, overwrite_a=True, check_finite=False)
 
-    def at(self, angles: ArrayLike, mirrored: bool = False) -> "TurnedRatio":
+    def at(self, angles: ArrayLike, mirrored: bool = False) -> TurnedRatio:
         """The ratio at one orientation, for any number of skies."""
         return TurnedRatio(self, np.asarray(angles, float), mirrored)
 

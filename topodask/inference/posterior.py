@@ -164,7 +164,7 @@ class PosteriorPlan:
         )
         return log_mean_over(json.loads(amplitude), lambda value: like(cover, amplitude=value))
 
-    def _outcomes(self, weigher: "_Weigher", on_progress: Callable[[int, int], None]) -> list[Outcome]:
+    def _outcomes(self, weigher: _Weigher, on_progress: Callable[[int, int], None]) -> list[Outcome]:
         """All families advance together, so that their draws fill the cluster."""
         explorations, outcomes = [], dict[int, Outcome]()
         for family in self.families:

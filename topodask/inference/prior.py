@@ -24,7 +24,7 @@ class _Range(NamedTuple):
     is_logarithmic: bool = False
 
     @classmethod
-    def of(cls, prior: Any) -> "_Range":
+    def of(cls, prior: Any) -> _Range:
         """Of a valid prior. A uniform observer has none, and its parameters are fractions of the cell."""
         if not isinstance(prior, Mapping):
             return cls(0, 1)

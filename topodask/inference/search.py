@@ -109,7 +109,7 @@ class SearchPlan:
     coords: Record
     attrs: Record
 
-    def with_null(self, null: xr.Dataset) -> "SearchPlan":
+    def with_null(self, null: xr.Dataset) -> SearchPlan:
         """The same search, with p-values from the user's own skies. Those must fit the covering space."""
         null, cover = schema.validate(null), self.cover
         if hypothesis_for(null, cover.manifold, cover.cosmology) != cover:

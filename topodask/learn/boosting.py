@@ -79,7 +79,7 @@ def boost(
     stretches = _stretches(design, sum(block.size for block in blocks))
     checkpoint = None
     if len(stretches) > 1:
-        power = np.sum(list(map(numbered_power, blocks, _first_rows(blocks))), axis=0)
+        power = np.sum(list(map(numbered_power, blocks, _first_rows(blocks), strict=True)), axis=0)
         checkpoint = Checkpoint(folder, power)
     state = checkpoint.restore() if checkpoint else None
     done = int(state["rounds"]) if state else 0

@@ -34,7 +34,7 @@ class Checkpoint:
         """The saved state, if there is a whole one for these rows."""
         try:
             saved = read_archive(self.path)
-        except (OSError, DamagedArchiveError):
+        except OSError, DamagedArchiveError:
             return None
         return saved if np.allclose(saved.pop("power"), self.power, rtol=1e-5, atol=0) else None
 

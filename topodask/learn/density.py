@@ -104,7 +104,7 @@ class Density:
         is_inside = ((places >= 0) & (places < self.sides)).all(axis=1)
         return np.where(is_inside, np.ravel_multi_index(tuple(places.T), self.sides, mode="clip"), -1)
 
-    def calibrated(self, probabilities: Floats, values: Floats) -> "Density":
+    def calibrated(self, probabilities: Floats, values: Floats) -> Density:
         """With the `shape` that makes these skies likeliest. The classifier must not have seen them."""
         from scipy.optimize import minimize
 

@@ -59,7 +59,7 @@ class PosteriorScores:
         return dataclasses.asdict(self) | by_level
 
     @classmethod
-    def from_dict(cls, plain: dict[str, Any]) -> "PosteriorScores":
+    def from_dict(cls, plain: dict[str, Any]) -> PosteriorScores:
         by_level: dict[str, Any] = {
             name: {float(k): v for k, v in plain[name].items()} for name in ("coverage", "intervals")
         }
@@ -87,7 +87,7 @@ def score_posterior(
         masses = density.masses(probabilities[batch])
         own = masses[np.arange(len(masses)), cells[batch]][:, None]
         needed = (masses * (masses > own)).sum(axis=1) + (masses * (masses == own)).sum(axis=1) / 2
-        means = map(np.matmul, density.marginals(masses), density.centres)
+        means = map(np.matmul, density.marginals(masses), density.centres, strict=True)
         found.append(np.column_stack([own, needed, *means]))
     own, needed, *centres = np.concatenate(found).T
     if (cells < 0).all():

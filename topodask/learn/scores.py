@@ -71,7 +71,7 @@ class Scores:
         return dataclasses.asdict(self) | lists | {"confusion": self.confusion.tolist()}
 
     @classmethod
-    def from_dict(cls, plain: dict[str, Any]) -> "Scores":
+    def from_dict(cls, plain: dict[str, Any]) -> Scores:
         typed: dict[str, Any] = plain | {name: tuple(plain[name]) for name in ("classes", "interval")}
         typed["confusion"] = np.array(plain["confusion"])
         return cls(**typed)

@@ -38,7 +38,7 @@ class Moments(NamedTuple):
     sums: Array
     counts: Integers
 
-    def plus(self, other: "Moments") -> "Moments":
+    def plus(self, other: Moments) -> Moments:
         return Moments(np.add(self.sums, other.sums, dtype=np.float64), self.counts + other.counts)
 
 

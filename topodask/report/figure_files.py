@@ -60,5 +60,5 @@ def _hash(png: bytes) -> str:
 def _read_record(path: Path) -> Record:
     try:
         return {(name, digest) for name, digest in json.loads(path.read_bytes())}
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return set()

@@ -57,7 +57,7 @@ def _earlier_results(folder: Path) -> Record:
         is_a_search = "format_version" in results and (
             {"statistic", "sizes"} <= set(results) or {"families", "candidates"} & set(results)
         )
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
     return results if is_a_search and isinstance(results, dict) else {}
 

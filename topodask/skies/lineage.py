@@ -36,7 +36,7 @@ class _StandIn:
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise TypeError("a stand-in has no numbers")
 
-    def __getitem__(self, index: tuple[Any, ...]) -> "_StandIn":
+    def __getitem__(self, index: tuple[Any, ...]) -> _StandIn:
         first, *rest = index
         if any(each is None or each is Ellipsis for each in index):
             raise TypeError("the axes must stay in their places")

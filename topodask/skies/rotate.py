@@ -97,7 +97,7 @@ def rotate(
 def _checked_angles(angles: ArrayLike, count: int) -> Array:
     try:
         checked = np.array(angles, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         checked = np.empty(0)
     if checked.shape not in ((3,), (count, 3)) or not np.isfinite(checked).all():
         given = f"an array of shape {checked.shape}" if checked.size > 6 else repr(angles)

@@ -329,7 +329,7 @@ def distinct(skies: xr.Dataset, entry: str) -> list[Any]:
     return list({json.dumps(value): value for value in values}.values())
 
 
-def cosmology_of(skies: xr.Dataset) -> "Cosmology | None":
+def cosmology_of(skies: xr.Dataset) -> Cosmology | None:
     """The cosmology that the skies were simulated in, or None for a user's own. Several are refused."""
     from ..cosmology.parameters import Cosmology
 

@@ -23,7 +23,7 @@ class BlockMatrix:
             matrix[np.ix_(index, index)] = block
         return matrix
 
-    def map(self, function: Callable[[Floats], Floats]) -> "BlockMatrix":
+    def map(self, function: Callable[[Floats], Floats]) -> BlockMatrix:
         """Apply a matrix function to each block."""
         return BlockMatrix(self.size, self.indices, [function(block) for block in self.blocks])
 

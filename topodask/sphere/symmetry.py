@@ -77,7 +77,7 @@ class AxialSymmetry:
     flips: list[Floats]
 
     @classmethod
-    def found_by(cls, is_symmetry: Callable[[Floats], bool]) -> "AxialSymmetry":
+    def found_by(cls, is_symmetry: Callable[[Floats], bool]) -> AxialSymmetry:
         """The largest such group whose generators pass the test."""
         order = next(order for order in _ORDERS if is_symmetry(turn_about_z(360 / order)))
         return cls(order, [flip for flip in SIGN_FLIPS if is_symmetry(flip)])

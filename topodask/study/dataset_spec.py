@@ -40,7 +40,9 @@ def _classes(given: Any, info: ValidationInfo) -> Any:
             body = _listing_manifolds(body)
             entries = _entries(body)
             seeds = [key_of([info.data.get("seed"), name, place]) for place in range(len(entries))]
-            classes[name] = body | {"manifolds": list(chain.from_iterable(map(_manifolds, entries, seeds)))}
+            classes[name] = body | {
+                "manifolds": list(chain.from_iterable(map(_manifolds, entries, seeds, strict=True)))
+            }
     return classes
 
 

@@ -110,11 +110,11 @@ class Experiment(Section):
     _fields: str = "T"  # the dataset's
 
     @functools.cached_property
-    def response(self) -> "Response | None":
+    def response(self) -> Response | None:
         """The instrument worked out for the experiment's ℓmax."""
         return self.response_to(self.lmax)
 
-    def response_to(self, lmax: int) -> "Response | None":
+    def response_to(self, lmax: int) -> Response | None:
         if self.instrument is None:
             return None
         from ..skies.instrument.instrument import Instrument

@@ -67,7 +67,7 @@ class StudyFolder(LockedFolder):
         """What a finished stage left, or None if it has to run: it never did, or that is gone or damaged."""
         try:
             record = json.loads(self.record_path(key).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         if not isinstance(record, dict) or record.get("key") != key:
             return None
@@ -94,7 +94,7 @@ class StudyFolder(LockedFolder):
             return None
         except NotADirectoryError:
             raise InputError(f"{self.path} is a file, not a study's folder") from None
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{self.manifest_path} is damaged, or is not a study's manifest") from None
         if version <= FORMAT_VERSION and not _MANIFEST_KEYS.issubset(manifest):
             raise InputError(f"{self.manifest_path} is damaged, or is not a study's manifest")

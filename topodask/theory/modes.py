@@ -97,7 +97,7 @@ class ModeSum:
         self,
         points: Integers,
         mirrors: Floats,
-        patterns: list["_Pattern"],
+        patterns: list[_Pattern],
         key: int,
         skies: range,
     ) -> Singles:

@@ -40,10 +40,10 @@ class Matched(NamedTuple):
     significance: Array
     expected: Array
 
-    def take(self, chosen: Array) -> "Matched":
+    def take(self, chosen: Array) -> Matched:
         return Matched(self.motions.take(chosen), self.significance[chosen], self.expected[chosen])
 
-    def distinct(self, count: int, lmax: int) -> "Matched":
+    def distinct(self, count: int, lmax: int) -> Matched:
         """The highest few, in order, without those that are on the flanks of higher ones."""
         pairs, chosen = np.stack([self.motions.clones, self.motions.partners], axis=1), list[int]()
         heights = self.significance.astype(float)
@@ -91,7 +91,7 @@ class Matcher:
         return {"power": self.power} | ({} if self.coverage.alm is None else {"coverage": self.coverage.alm})
 
     @classmethod
-    def from_arrays(cls, scanner: Scanner, arrays: Arrays) -> "Matcher":
+    def from_arrays(cls, scanner: Scanner, arrays: Arrays) -> Matcher:
         return cls(scanner, Coverage(arrays.get("coverage")), arrays["power"])
 
     @property

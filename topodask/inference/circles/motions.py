@@ -60,15 +60,15 @@ class Motions(NamedTuple):
     def are_searched(self) -> Array:
         return (self.advances >= NEAREST - _NO_TURN) & (self.distances <= FARTHEST + _NO_TURN)
 
-    def take(self, chosen: Any) -> "Motions":
+    def take(self, chosen: Any) -> Motions:
         return Motions(self.matrices[chosen], self.clones[chosen])
 
-    def one_of_each_pair(self) -> "Motions":
+    def one_of_each_pair(self) -> Motions:
         """Without those whose inverse comes earlier."""
         is_inverse = np.linalg.norm(self.clones - self.partners[:, None], axis=-1) < TOLERANCE
         return self.take(~np.tril(is_inverse).any(axis=1))
 
-    def turned(self, turns: Floats) -> "Motions":
+    def turned(self, turns: Floats) -> Motions:
         """Those of the same manifold once it is turned by the matrices ([motion,] 3, 3)."""
         return Motions(turns @ self.matrices @ turns.mT, (turns @ self.clones[..., None])[..., 0])
 

@@ -96,7 +96,7 @@ class Scanner:
         levelled, power = self.levelled(filtered, usual)
         limits = null.mean + null.deviation * threshold(null.least_expected)
         limits[distances_for(self.lmax) < nearest_excluded(self.lmax)] = -np.inf
-        found = map(cells.judged, scan(levelled), limits.astype(np.float32))
+        found = map(cells.judged, scan(levelled), limits.astype(np.float32), strict=True)
         maxima, direction, excluded = map(np.array, zip(*found, strict=True))
         return Scanned((maxima - null.mean) / null.deviation, direction, excluded.astype(np.float32), power)
 

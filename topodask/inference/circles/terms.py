@@ -51,7 +51,7 @@ class Terms(NamedTuple):
         return whole | {f"{name}{m}": array for m, name, array in parts}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Terms":
+    def from_arrays(cls, arrays: Arrays) -> Terms:
         orders = range(harmonics.lmax_of(arrays["diagonal"].shape[1]) + 1)
         blocks = [Block(*(arrays[f"{name}{m}"] for name in Block._fields)) for m in orders]
         return cls(**{name: arrays[name] for name in cls._fields[:-1]}, blocks=blocks)

@@ -90,9 +90,7 @@ def lower_limit(log_bayes_factor: float, error: float) -> float:
     return log_bayes_factor - 2 * error
 
 
-def _adapting(
-    history: "_History", effort: Effort, varied: Variation, rng: np.random.Generator
-) -> Exploration:
+def _adapting(history: _History, effort: Effort, varied: Variation, rng: np.random.Generator) -> Exploration:
     """Rounds from ever better mixtures, until the settled ones reach the tolerance or the draws run out."""
     settled: list[Integers] = []
     rounds_since_scouts, scouted_height = 0, HINT - _RISE_TO_SCOUT
@@ -122,7 +120,7 @@ def _adapting(
 
 
 def _scouts(
-    history: "_History", weights: Floats, effort: Effort, varied: Variation, rng: np.random.Generator
+    history: _History, weights: Floats, effort: Effort, varied: Variation, rng: np.random.Generator
 ) -> Floats:
     """Variations of heavy draws. Their density is unknown, so they only give leads and never count."""
     count = min(_SCOUTS * effort.draws, (effort.max_draws - len(history)) // 2)
@@ -133,7 +131,7 @@ def _scouts(
 
 
 def _from_the_prior(
-    history: "_History", effort: Effort, rng: np.random.Generator
+    history: _History, effort: Effort, rng: np.random.Generator
 ) -> Generator[Floats, Sequence[Weighed], bool]:
     """Sobol's points, until their plain mean is good or hopeless. Returns whether more is needed."""
     from scipy.stats import qmc

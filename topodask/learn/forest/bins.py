@@ -45,7 +45,7 @@ class Bins(NamedTuple):
     edges: Singles
 
     @classmethod
-    def of(cls, sample: Singles) -> "Bins":
+    def of(cls, sample: Singles) -> Bins:
         """The bins for the values (row, feature).
 
         The sorted values are dealt into 255 runs, and each run is cut at its widest gap. A plain quantile

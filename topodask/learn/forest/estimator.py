@@ -25,7 +25,7 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
     seed: int = 0
     n_jobs: int = 1
 
-    def fit(self, values: Singles, truth: Array) -> "BinnedForest":
+    def fit(self, values: Singles, truth: Array) -> BinnedForest:
         bins = Bins.of(values[sampled_rows(truth, values.shape[1])])
         data = Binned.of(bins, bins(values), truth)
         self.classes_ = np.arange(truth.max() + 1)

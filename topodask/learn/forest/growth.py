@@ -30,7 +30,7 @@ class Binned:
     truth: NDArray[np.int32]
 
     @classmethod
-    def of(cls, bins: Bins, by_feature: NDArray[np.uint8], truth: Array) -> "Binned":
+    def of(cls, bins: Bins, by_feature: NDArray[np.uint8], truth: Array) -> Binned:
         by_row = by_feature.T if len(by_feature) <= MOST_FEATURES_BY_ROW else by_feature.T[:0]
         return cls(bins, by_feature, by_row.copy(), truth.astype(np.int32))
 

@@ -90,7 +90,7 @@ def from_format_1(arrays: Arrays) -> Arrays:
     old = (*Nodes._fields, "node_count", "max_depth")
     try:
         return {name: array for name, array in arrays.items() if name not in old} | pack(folded())
-    except (IndexError, StopIteration):
+    except IndexError, StopIteration:
         raise InputError(DAMAGED) from None
 
 

@@ -26,7 +26,7 @@ class Tree(NamedTuple):
     tally_rows: Array  # (tally,): in a leaf's first tally its distinct rows, and 0 in its others
 
     @classmethod
-    def of(cls, threshold: Array, **whole_numbers: Array) -> "Tree":
+    def of(cls, threshold: Array, **whole_numbers: Array) -> Tree:
         """With copies of the whole numbers, each array in 16 bits if it fits."""
         return cls(threshold=threshold, **{name: _narrow(array) for name, array in whole_numbers.items()})
 

@@ -34,7 +34,7 @@ class Progress:
         return arrays | {f"best {name}": array for name, array in self.best.items()}
 
     @classmethod
-    def restored(cls, state: Arrays | None, variables: list[Any]) -> "Progress":
+    def restored(cls, state: Arrays | None, variables: list[Any]) -> Progress:
         """Set the `variables` to a saved `state`, if there is one that fits them."""
         if state is None:
             return cls()

@@ -287,7 +287,7 @@ class Model:
         return {"model": self._record(), "design": design, "domain": domain}, arrays
 
     @classmethod
-    def from_parts(cls, record: Record, arrays: Arrays) -> "Model":
+    def from_parts(cls, record: Record, arrays: Arrays) -> Model:
         plain, design = record["model"], Design(**record["design"])
         plain |= {name: Scores.from_dict(plain[name]) for name in _SCORES}
         plain |= {name: arrays.pop(name) for name in _PARENTS} | {"classes": tuple(plain["classes"])}

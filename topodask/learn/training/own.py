@@ -1,5 +1,6 @@
 """What a user hands to `train` in place of a kind: an object, or the path by which it is imported."""
 
+import annotationlib
 import functools
 import hashlib
 import importlib.util
@@ -40,7 +41,7 @@ def own_model(given: Any, arguments: dict[str, Any] | None = None) -> Own:
         if inspect.isclass(found) or not (hasattr(found, "fit") or _needs_two(found, arguments)):
             found, arguments = found(**arguments), {}
         if not hasattr(found, "fit"):
-            inspect.signature(found).bind((1, 1), 2, **arguments)
+            _signature(found).bind((1, 1), 2, **arguments)
             return Own(KERAS, functools.partial(found, **arguments), getattr(found, "__name__", repr(found)))
         if is_classifier(found):
             model = clone(found).set_params(**arguments)
@@ -54,8 +55,13 @@ def own_model(given: Any, arguments: dict[str, Any] | None = None) -> Own:
     )
 
 
+def _signature(function: Any) -> inspect.Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+
+
 def _needs_two(function: Any, arguments: dict[str, Any]) -> bool:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _signature(function).parameters.values()
     return any(
         each.default is each.empty and each.kind < each.VAR_POSITIONAL and each.name not in arguments
         for each in parameters

@@ -23,7 +23,7 @@ def read_table(source: sources.Source, option: str) -> tuple[Floats, str | None]
     table, unit = _read(Path(source).expanduser(), option) if sources.is_file(source) else (source, None)
     try:
         columns = np.atleast_2d(np.array(table, float))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{option} must be a file, or columns of numbers over ℓ") from None
     columns = columns.T if len(columns) > columns.shape[1] else columns
     if columns.ndim != 2 or len(columns) > _MOST_COLUMNS or columns.shape[1] <= LMIN:

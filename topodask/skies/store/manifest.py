@@ -149,7 +149,7 @@ def read(folder: Path) -> Manifest | None:
     """The folder's manifest, with the shards that workers have finished since; None if it has none."""
     try:
         body = json.loads((folder / FILE).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         raise StoreError(f"cannot read {folder / FILE}: {error.strerror}") from error
