@@ -1,5 +1,6 @@
 """A trained network as plain arrays. Keras loads only when one is built."""
 
+import operator
 import threading
 from typing import Any
 
@@ -23,12 +24,12 @@ def in_batches(model: Any, inputs: Any, batch_size: int) -> Singles:
     """The outputs of a Keras model for an array or a tuple of them."""
     from keras import tree
 
-    rows = len(tree.flatten(inputs)[0])
-    # A smaller last batch would be compiled again.
-    whole = np.arange(-(-rows // batch_size) * batch_size) % rows
-    padded = tree.map_structure(lambda array: array[whole], inputs)
-    with _predicting:
-        return model.predict(padded, batch_size, verbose=0)[:rows]
+    rows, outputs = len(tree.flatten(inputs)[0]), []
+    with _predicting:  # Keras's `predict` would take 70 ms to start on TensorFlow
+        for start in range(0, rows, batch_size):
+            whole = np.arange(start, start + batch_size) % rows  # each new shape would be compiled again
+            outputs.append(model.predict_on_batch(tree.map_structure(operator.itemgetter(whole), inputs)))
+    return np.concatenate(outputs)[:rows]
 
 
 def predict(model: Any, alm: Array, batch_size: int) -> Singles:
