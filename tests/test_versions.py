@@ -70,6 +70,13 @@ def test_old_parents_under_new_physics_are_other_skies(tmp_path, change_physics,
         td.save(operation(parents), tmp_path / "made")
 
 
+def test_no_model_learns_the_difference_between_two_versions(change_physics):
+    old = simulate("a", 20)
+    change_physics()
+    with pytest.raises(td.InputError, match="simulate the earlier ones again"):
+        td.train(schema.join([old, simulate("b", 20)]), "forest")
+
+
 def test_a_users_own_coefficients_have_no_physics(tmp_path, change_physics):
     alm = simulate().alm.values
     td.save(td.as_skies(alm[:2]), tmp_path)

@@ -6,6 +6,7 @@ import itertools
 import healpy as hp
 import numpy as np
 import pytest
+import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from scipy.spatial import ConvexHull
@@ -130,6 +131,13 @@ def test_masked_skies_of_the_covering_space_lack_no_power():
     seen = td.observe(td.simulate({"cover": COVER}, n=2000, lmax=6, seed=1), INSTRUMENT, seed=1)
     ratio = td.plot.spectra(seen, ax=Figure().subplots(2)).axes[1].lines[0].get_ydata()
     np.testing.assert_allclose(ratio, 1, atol=0.1)
+
+
+def test_skies_of_several_instruments_are_set_beside_the_theory():
+    ideal, other = (td.simulate({name: COVER}, n=3, lmax=4, seed=1) for name in "ab")
+    both = xr.concat([ideal, td.observe(other, td.Instrument(noise_uk_arcmin=9), seed=1)], "sample")
+    legend = td.plot.spectra(both, ax=Figure().subplots(2)).axes[0].get_legend()
+    assert legend.get_texts()[-1].get_text() == "covering space, theory"
 
 
 def test_names_that_differ_in_their_middle_stay_apart():

@@ -15,6 +15,7 @@ from ..report import sky_figures
 from ..report.canvas import MAX_CLASSES, Where
 from ..report.search_figures import temperature_and_mask
 from ..skies import schema
+from ..skies.instrument.observe import response_of
 from ..study.summary import MAX_SKIES, moments
 
 
@@ -36,10 +37,11 @@ def products(skies: xr.Dataset, *, ax: Where = None) -> Figure:
 def spectra(skies: xr.Dataset, *, ax: Where = None) -> Figure:
     """Two panels: each class's mean spectrum with its scatter, and its ratio to the covering space's.
 
-    With a mask or noise, that is the mean of 512 skies through the same instrument.
+    With one instrument, that is the mean of 512 skies through it, unless a mask has an ℓmax above 100.
     """
     arrays, names = _summary(skies := schema.validate(skies), MAX_SKIES)
-    if schema.is_ideal(skies):
+    response = response_of(skies) if len(schema.distinct(skies, "instrument")) == 1 else None
+    if response is None or not response.has_matrices(schema.fields_of(skies)):
         return sky_figures.draw_spectra(arrays, names, ax)
     seen = hypothesis_for(skies, manifold("E18"), _cosmology(skies)).envelope.mean[0, 0]
     return sky_figures.draw_spectra(arrays | {"cl_cover": seen}, names, ax, "as observed")

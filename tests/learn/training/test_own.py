@@ -26,7 +26,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-def sizes(values):
+def sizes(values: KnownOnlyToATypeChecker):
     return np.abs(values)
 
 def logistic(tol=1e-4):
@@ -122,6 +122,14 @@ def test_the_helpers_in_a_users_file_reach_workers_and_a_later_prediction(skies,
     words = [sys.executable, "-m", "topodask", "predict", tmp_path / "model", tmp_path / "few", "--json"]
     rows = json.loads(subprocess.check_output([*words, "--trust", tmp_path / "far_away.py"]))
     assert [row["prediction"] for row in rows] == model.predict(few).values.tolist()
+
+
+def test_an_annotation_that_cannot_travel_is_named(skies):
+    def network(shape, classes) -> keras.Model:  # noqa: F821
+        pytest.fail("built")
+
+    with pytest.raises(td.InputError, match=r"annotation.*'keras'"):
+        td.train(skies, network)
 
 
 def test_a_study_names_a_file_beside_it_and_trains_again_when_it_changes(tmp_path):

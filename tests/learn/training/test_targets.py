@@ -140,6 +140,7 @@ def test_a_posterior_over_two_parameters_is_saved_and_printed(tmp_path):
         ({"cube": td.manifold("E1", L=0.5)}, {"target": []}, "from 1 to 4"),
         ({"cubes": GRID[:2]}, {}, "only two values"),
         ({"cubes": GRID[:49]}, {}, "at least 50 different values, not 49"),
+        ({"cubes": GRID}, {"boxes": 40}, "boxes: one has too few manifolds"),
         ({"cubes": GRID}, {"split": "Row"}, "too narrow"),
     ],
 )

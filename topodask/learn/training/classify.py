@@ -1,6 +1,5 @@
 """Splitting skies, fitting a classifier on Dask, and scoring it on what it has not seen."""
 
-import cloudpickle
 import numpy as np
 import xarray as xr
 
@@ -10,7 +9,7 @@ from ...inference.fit import lazy_spectra
 from ...resources import current_client
 from ...skies import schema
 from ...skies.instrument.observe import response_of
-from ...skies.origins import shape_keys
+from ...skies.origins import origins_of, shape_keys
 from ..scores import score
 from ..splits import shuffled_ranks, split_rows
 from .checks import require_trainable
@@ -31,6 +30,7 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
     classes, truth = schema.classes_of(skies)
     if len(classes) < 2:
         raise InputError(f"training needs skies of at least two classes, and these are all {classes[0]!r}")
+    _require_one_physics(skies)
     design = options.design(len(classes), schema.lmax_of(skies), schema.fields_of(skies))
     parents, fractions = skies["parent"].values, options.fractions
     parts = split_rows(
@@ -59,8 +59,17 @@ def prepare(skies: xr.Dataset, options: Options) -> Job:
         tested,
         scored,
         options.checkpoint,
-        cloudpickle.dumps(options.own.model) if options.own else b"",
+        options.own.pickled() if options.own else b"",
     )
+
+
+def _require_one_physics(skies: xr.Dataset) -> None:
+    versions = {min(schema.physics_of(each.record)) for each in origins_of(skies)[0] if each.arguments}
+    if len(versions) > 1:
+        raise InputError(
+            f"these skies were simulated with versions {sorted(versions)} of topodask's physics, whose"
+            " difference a model could learn; simulate the earlier ones again"
+        )
 
 
 def fitted(job: Job, options: Options) -> tuple[Model, Floats]:

@@ -92,8 +92,7 @@ class Domain:
             if axes == REAL_AXES:
                 raise InputError(
                     "orientation: this model's file does not say whether it was trained on rotated skies,"
-                    f" as a real sky needs; if it was, {_waiver('orientation')}. Otherwise train it again;"
-                    " in a study, delete its file first"
+                    f" as a real sky needs; if it was, {_waiver('orientation')}. Otherwise train it again"
                 )
         elif axes not in self.axes:
             raise InputError(

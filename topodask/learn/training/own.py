@@ -1,5 +1,7 @@
 """What a user hands to `train` in place of a kind: an object, or the path by which it is imported."""
 
+import __future__
+
 import annotationlib
 import functools
 import hashlib
@@ -10,6 +12,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
+
+import cloudpickle
 
 from ...errors import InputError, brief
 
@@ -22,6 +26,14 @@ class Own(NamedTuple):
     kind: str  # SCIKIT or KERAS
     model: Any  # an unfitted classifier, or a function of (shape, classes) that gives a Keras model
     name: str
+
+    def pickled(self) -> bytes:
+        try:
+            return cloudpickle.dumps(self.model)
+        except NameError as error:  # cloudpickle evaluates annotations
+            raise InputError(
+                f"kind: an annotation in this model cannot be evaluated ({error}); quote it"
+            ) from error
 
 
 def is_own(kind: object) -> bool:
@@ -129,13 +141,11 @@ def _file_module(file: Path) -> ModuleType:
 @functools.lru_cache(maxsize=32)
 def _loaded(file: Path, digest: str) -> ModuleType:
     """Its code travels with the tasks, so workers need not find the file."""
-    import cloudpickle
-
     module, earlier = ModuleType(file.stem), sys.modules.get(file.stem)
     other = importlib.util.find_spec(file.stem) if earlier is None else earlier.__spec__
     if other and (not other.origin or Path(other.origin).resolve() != file):
         raise ImportError(f"another module is called {file.stem}; rename the file")
     module.__file__, sys.modules[file.stem] = str(file), module
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    exec(compile(file.read_bytes(), file, "exec", __future__.annotations.compiler_flag), vars(module))
     cloudpickle.register_pickle_by_value(module)
     return module

@@ -61,11 +61,17 @@ def train_posterior(
     options = check_options(
         kind, **general, **settings, **{name: defaults[name] for name in defaults.keys() - given}
     )
+    manifolds = shape_keys(skies)
+    fewest = min(len(np.unique(manifolds[boxes == box])) for box in range(boxes.max() + 1))
+    if options.split == "manifold" and fewest <= len(options.fractions):
+        raise InputError(
+            "boxes: one has too few manifolds to hold some out and train on the rest; take fewer"
+        )
     job = dataclasses.replace(prepare(skies, options), pooled=True)
     model, found = fitted(job, options)
 
     held = np.flatnonzero(job.tested)
-    units = (shape_keys(skies) if options.split == "manifold" else parents)[held]
+    units = (manifolds if options.split == "manifold" else parents)[held]
     calibrates = assign(np.zeros(len(held), int), units, [0.5], options.seed + 1) == 0
     if calibrates.all():
         raise InputError("target: these skies have too few parents to calibrate a posterior and to score it")

@@ -69,7 +69,7 @@ class Parents:
         if ((drawn != rotated) & (drawn > 0)).any():
             raise InputError(
                 f"parents: {folder} was simulated with another version of topodask's physics than the parents"
-                " of the rotated skies; put those back, or save the rotated skies anew"
+                " of the rotated skies; put those back, or save the rotated skies to a new folder"
             )
         return cls(folder, table, schema.truncate(skies, header.lmax), rows, shards, index[SHARD][rows])
 
@@ -113,7 +113,7 @@ class Parents:
         if (newer & (self.table[SEAL] == _UNTIED)).any():
             raise InputError(
                 f"parents: {self.folder} was written again after the angles were saved, and may hold other"
-                " coefficients; put the parents back, or save the rotated skies again"
+                " coefficients; put the parents back, or save the rotated skies to a new folder"
             )
 
     @property
