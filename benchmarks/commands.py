@@ -1,6 +1,6 @@
 """Wall time of whole commands, start-up included, and of refusals under a cap on memory.
 
-python benchmarks/commands.py [PROFILE]    with a profile, only the studies, on that cluster
+python benchmarks/commands.py [PROFILE]    with a profile, only the searches and the studies, on that cluster
 """
 
 import contextlib
@@ -12,15 +12,22 @@ import tempfile
 import time
 from pathlib import Path
 
+import healpy as hp
 import numpy as np
 import yaml
 from timing import show
+
+import topodask as td
 
 CAP = 4 * 2**30
 PAIR = {"torus": {"manifold": "E1", "L": 0.73}, "cover": "E18"}
 TILTED = "--Lx 0.63 --Ly 0.81 --Lz 0.97 --alpha 77 --beta 68 --gamma 13"
 FIFTY = {"L={L}": {"manifold": "E1", "sweep": {"L": {"from": 0.5, "to": 1.48, "step": 0.02}}}}
 FOREST = {"aligned": {"models": {"forest": {"n_estimators": 20}}}}
+OWN = {
+    "aligned": {"models": {"own": {"kind": "sklearn.discriminant_analysis:QuadraticDiscriminantAnalysis"}}},
+    "masked": {"rotation": "random", "instrument": {"mask": "mask.npy"}, "models": ["invariant"]},
+}
 
 
 def study(name, classes, n, lmax, experiments=None):
@@ -39,12 +46,33 @@ def timed(name, words, *more, refused=False, **options):
     assert bool(done.returncode) == refused
 
 
+def real_skies(cluster):
+    """Each is run twice, since the first run makes the instrument's simulations."""
+    sky = td.simulate({"cover": td.manifold("E18")}, n=1, lmax=200, seed=1)
+    td.export(sky, "map.fits", nside=128)
+    np.save("mask.npy", abs(hp.pix2vec(128, np.arange(12 * 128**2))[0]) > 0.2)
+    for name in (
+        "search --lmax 11 --sizes 0.83,0.94 --simulations 100",
+        "search --lmax 11 --prior E3",
+        "circles --lmax 137",
+        "circles --lmax 47 --motions back-to-back",
+        "circles --lmax 21 --motions all",
+    ):
+        for run in ("first", "again"):
+            folder = tempfile.mkdtemp(dir=".")
+            timed(
+                f"{name}; {run}", f"{name} map.fits --mask mask.npy --out {folder}/out", "--cluster", cluster
+            )
+
+
 def studies(cluster):
     for name, words in {
         "run: 100 skies, lmax=8, a forest": study("small", PAIR, 50, 8, FOREST),
         "run: a million skies, lmax=8": study("million", PAIR, 500_000, 8),
         "run: 64 skies of L=0.05, lmax=300": study("high", {"a": {"manifold": "E1", "L": 0.05}}, 64, 300),
         "run: fifty classes of 100, lmax=20, a forest": study("fifty", FIFTY, 100, 20, FOREST),
+        "run: 2,000 skies, lmax=7, a user's model and a masked invariant": study("own", PAIR, 1000, 7, OWN),
+        "run: the same with 200,000 skies": study("own-large", PAIR, 100_000, 7, OWN),
     }.items():
         timed(name, words, "--cluster", cluster)
 
@@ -84,6 +112,7 @@ def refusals():
 if __name__ == "__main__":
     profile = sys.argv[1:] and str(Path(sys.argv[1]).absolute())
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        real_skies(profile or "local")
         studies(profile or "local")
         if not profile:
             commands()

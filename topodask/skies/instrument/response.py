@@ -176,9 +176,8 @@ class Response:
         reach = sky_spectra.shape[-1] - 1
         smooth, even = self.smoothing(fields, reach), self.even_noise(fields, reach)
         coloured = even - even.min(axis=1, keepdims=True)
-        return sky_spectra * smooth * smooth[:, None] + np.eye(len(fields))[..., None] * coloured, coloured[
-            1:
-        ]
+        smoothed = sky_spectra * smooth * smooth[:, None]
+        return smoothed + np.eye(len(fields))[..., None] * coloured, coloured[1:]
 
     def noise_spectra(self, fields: str, lmax: int) -> Array:
         """N_ℓ on the full sky with the beam divided out, as (field, field, ℓ from 0).
