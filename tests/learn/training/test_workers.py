@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
+import distributed
 import numpy as np
 import pytest
 from dask.system import CPU_COUNT
 from distributed import Client, Event, LocalCluster, get_task_stream
 
 import topodask as td
+from topodask.learn.training.boosters import _unless_a_worker_leaves
 from topodask.resources import idle_threads
 
 pytestmark = pytest.mark.timeout(300)
@@ -110,3 +112,26 @@ def test_xgboost_dask_matches_the_default_and_fails_clearly_without_a_worker(toy
     )
     assert "xgboost.dask lost the worker" in found["error"]
     assert found["accuracy afterwards"] == default.scores.accuracy
+
+
+@pytest.mark.slow
+def test_a_worker_that_waits_for_a_lost_one_can_train_again(tmp_path):
+    (tmp_path / "two.yaml").write_text("local: {workers: 2, threads: 1}")
+    with td.connect(tmp_path / "two.yaml") as client:
+        lost, waiting = both = list(client.nthreads())
+
+        def wait_there(address):
+            return time.sleep(600) if distributed.get_worker().address == address else None
+
+        def as_xgboost_does():
+            with distributed.MultiLock(both, client):
+                stuck = client.submit(wait_there, waiting, workers=waiting, allow_other_workers=True)
+                while not any(client.processing([waiting]).values()):
+                    time.sleep(0.05)
+                client.retire_workers([lost])
+                stuck.result()
+
+        with pytest.raises(td.TopodaskError, match="lost the worker"):
+            _unless_a_worker_leaves(client, set(both), as_xgboost_does)
+        assert client.submit(abs, -1).result(timeout=20) == 1
+        assert distributed.MultiLock(list(client.nthreads()), client).acquire(timeout=5)

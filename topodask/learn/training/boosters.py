@@ -77,9 +77,17 @@ def _unless_a_worker_leaves(client: distributed.Client, workers: set[str], work:
         if ended and not outcome.exception():
             return outcome.result()
         if lost := workers - client.nthreads().keys():
+            _restart(client, workers)
             raise TopodaskError(
                 f"xgboost.dask lost the worker at {min(lost)} and cannot go on without it; train again,"
                 " or use the default backend, which survives this"
             )
         if ended:
             outcome.result()
+
+
+def _restart(client: distributed.Client, workers: set[str]) -> None:
+    """Those that are left. They may wait for the lost one in XGBoost, which has locked their addresses."""
+    known = client.scheduler_info(n_workers=-1)["workers"]
+    restartable = [address for address in workers & known.keys() if known[address]["nanny"]]
+    client.restart_workers(restartable, raise_for_error=False)
